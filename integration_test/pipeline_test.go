@@ -101,13 +101,19 @@ type running struct {
 
 // launch builds a pipeline, whose read must take the stop option, and starts it.
 func launch(t *testing.T, runner string, build func(s beam.Scope, stop transforms.ReadOption)) *running {
+	return launchWith(t, pipelines.Run, runner, build)
+}
+
+type runFunc = func(ctx context.Context, runner string, p *beam.Pipeline) error
+
+func launchWith(t *testing.T, run runFunc, runner string, build func(beam.Scope, transforms.ReadOption)) *running {
 	ctx, cancel := context.WithCancel(context.Background())
 	p, s := beam.NewPipelineWithRoot()
 	build(s, transforms.WithStop(ctx))
 	r := &running{t: t, cancel: cancel, ended: make(chan struct{})}
 	go func() {
 		defer close(r.ended)
-		r.err = pipelines.Run(context.Background(), runner, p)
+		r.err = run(context.Background(), runner, p)
 	}()
 	t.Cleanup(func() { cancel(); _ = r.wait() })
 	return r

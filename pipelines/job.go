@@ -16,6 +16,7 @@ import (
 	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/runners/direct" //nolint:staticcheck // deprecated, but users name it
 	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/runners/prism"
 
+	"github.com/spanbeam/spanbeam/internal/beamcompat"
 	"github.com/spanbeam/spanbeam/internal/job"
 	"github.com/spanbeam/spanbeam/transforms"
 )
@@ -78,7 +79,7 @@ func Run(ctx context.Context, runner string, p *beam.Pipeline) (err error) {
 			panic(refusal)
 		}
 	}()
-	if _, err = beam.Run(ctx, runner, p); err == nil {
+	if _, err = beam.Run(beamcompat.StartedHere(ctx), runner, p); err == nil {
 		return nil
 	}
 	if found := ownFailure.FindStringSubmatch(err.Error()); found != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
+	"github.com/spanbeam/spanbeam/internal/beamcompat"
 	"github.com/spanbeam/spanbeam/internal/job"
 )
 
@@ -37,7 +38,7 @@ func ReadChangeStream(s beam.Scope, source Source, options ...ReadOption) *Strea
 		must("ReadChangeStream", errors.New("WithRewind and WithAcceptGap concern a saved position, which only Resumable and Replicate have"))
 	}
 	must("ReadChangeStream", read.Validate())
-	s = s.Scope("spanbeam.Read")
+	s = s.Scope(beamcompat.ScopePrefix + "Read")
 	return newStream(s, read, nil, beam.Impulse(s))
 }
 
