@@ -6,6 +6,7 @@ toolchain go1.26.10
 
 require (
 	cloud.google.com/go v0.123.0
+	cloud.google.com/go/auth v0.24.7
 	cloud.google.com/go/longrunning v1.5.0
 	cloud.google.com/go/secretmanager v1.26.0
 	cloud.google.com/go/spanner v1.96.2
@@ -36,7 +37,6 @@ require (
 
 require (
 	cel.dev/expr v0.25.3 // indirect
-	cloud.google.com/go/auth v0.24.7 // indirect
 	cloud.google.com/go/auth/oauth2adapt v0.3.1 // indirect
 	cloud.google.com/go/compute/metadata v0.10.0 // indirect
 	cloud.google.com/go/iam v1.15.1 // indirect

@@ -50,7 +50,7 @@ func TestNamesAreNeverSplicedInUnchecked(t *testing.T) {
 		d := open(t, configOf(server))
 		_, err := query{}.read(t.Context(), d)
 		streamSQL := last.Load().GetSql()
-		_, countErr := d.CountRows(t.Context(), Table{Name: "s." + odd})
+		_, countErr := d.CountRows(t.Context(), cs.Table{Name: "s." + odd})
 		if postgres {
 			equal(t, streamSQL, `SELECT * FROM "spanner"."read_json_x""(); SELECT 1 --"($1, $2, $3, $4, null)`)
 			equal(t, last.Load().GetSql(), `SELECT COUNT(*) FROM "s"."x""(); SELECT 1 --"`)

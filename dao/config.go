@@ -8,11 +8,11 @@ import (
 	"regexp"
 	"strings"
 
+	"cloud.google.com/go/auth"
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 )
 
-// Config says which change stream to read, and how. It holds no credentials:
-// those are Google's Application Default Credentials.
+// Config says which change stream to read, and how.
 type Config struct {
 	// Database is projects/P/instances/I/databases/D.
 	Database string
@@ -33,6 +33,10 @@ type Config struct {
 	// Emulator is a host:port to reach with neither TLS nor credentials.
 	// Without it or an Endpoint, SPANNER_EMULATOR_HOST is honoured.
 	Emulator string
+
+	// Credentials replace Google's Application Default Credentials. They never enter a pipeline's graph,
+	// so in a transform they work only where the workers are in the launching process.
+	Credentials *auth.Credentials `json:"-"`
 }
 
 const (

@@ -32,7 +32,7 @@ func (d *ChangeStreamDao) executeSQL(ctx context.Context, request *spannerpb.Exe
 
 // selectText runs a small query, and returns its values as text and its read timestamp.
 func (d *ChangeStreamDao) selectText(ctx context.Context, sql string) (rows [][]string, at time.Time, err error) {
-	at, err = retry.Do(ctx, retry.Briefly, IsTransient, func() (time.Time, error) {
+	at, err = retry.Do(ctx, retry.StartupAttempts, IsTransient, func() (time.Time, error) {
 		ctx, cancel := context.WithTimeoutCause(ctx, catalogTimeout, errNoAnswer)
 		defer cancel()
 		values, err := d.executeSQL(ctx, &spannerpb.ExecuteSqlRequest{

@@ -34,7 +34,7 @@ type Page struct {
 // ReadPage reads the rows that follow the key after, or the first rows if that
 // is nil, at low priority. Each page is read at the time of its own call, so a
 // table can take longer than Spanner keeps old versions.
-func (d *ChangeStreamDao) ReadPage(ctx context.Context, table Table, after changestreams.Row) (Page, error) {
+func (d *ChangeStreamDao) ReadPage(ctx context.Context, table changestreams.Table, after changestreams.Row) (Page, error) {
 	keys := &spannerpb.KeySet{All: true}
 	if after != nil {
 		start, err := encodeKey(table, after)
@@ -56,7 +56,7 @@ func (d *ChangeStreamDao) ReadPage(ctx context.Context, table Table, after chang
 }
 
 // ReadKeys reads those of the given rows that exist, at low priority.
-func (d *ChangeStreamDao) ReadKeys(ctx context.Context, table Table, keys []changestreams.Row) (Page, error) {
+func (d *ChangeStreamDao) ReadKeys(ctx context.Context, table changestreams.Table, keys []changestreams.Row) (Page, error) {
 	set := &spannerpb.KeySet{}
 	for _, key := range keys {
 		encoded, err := encodeKey(table, key)
@@ -71,7 +71,7 @@ func (d *ChangeStreamDao) ReadKeys(ctx context.Context, table Table, keys []chan
 }
 
 // CountRows counts a table's rows, at low priority. It reads the whole table.
-func (d *ChangeStreamDao) CountRows(ctx context.Context, table Table) (int64, error) {
+func (d *ChangeStreamDao) CountRows(ctx context.Context, table changestreams.Table) (int64, error) {
 	parts := strings.Split(table.Name, ".")
 	for i, part := range parts {
 		if parts[i] = "`" + part + "`"; d.stream.Dialect == PostgreSQL {
@@ -100,7 +100,7 @@ func (d *ChangeStreamDao) snapshotOptions() *spannerpb.RequestOptions {
 	return &spannerpb.RequestOptions{Priority: spannerpb.RequestOptions_PRIORITY_LOW, RequestTag: d.connections.config.tag("snapshot")}
 }
 
-func (d *ChangeStreamDao) read(ctx context.Context, table Table, keys *spannerpb.KeySet, limit int64, goOn func(bytes int) bool) (Page, error) {
+func (d *ChangeStreamDao) read(ctx context.Context, table changestreams.Table, keys *spannerpb.KeySet, limit int64, goOn func(bytes int) bool) (Page, error) {
 	request := &spannerpb.ReadRequest{
 		Transaction: strongRead, Table: table.Name, KeySet: keys, Limit: limit, DirectedReadOptions: d.replicas,
 		RequestOptions: d.snapshotOptions(),
@@ -136,7 +136,7 @@ func (d *ChangeStreamDao) read(ctx context.Context, table Table, keys *spannerpb
 	return page, nil
 }
 
-func encodeKey(table Table, key changestreams.Row) (*structpb.ListValue, error) {
+func encodeKey(table changestreams.Table, key changestreams.Row) (*structpb.ListValue, error) {
 	encoded := &structpb.ListValue{}
 	for _, column := range table.Keys {
 		part := structpb.NewNullValue()

@@ -9,7 +9,7 @@ import (
 )
 
 // readPages returns a whole table, and the number of rows on each page.
-func readPages(t *testing.T, d *ChangeStreamDao, table Table) (rows []cs.Change, sizes []int) {
+func readPages(t *testing.T, d *ChangeStreamDao, table cs.Table) (rows []cs.Change, sizes []int) {
 	for after := cs.Row(nil); ; after = rows[len(rows)-1].Keys {
 		page, err := d.ReadPage(t.Context(), table, after)
 		must(t, err)
@@ -19,7 +19,7 @@ func readPages(t *testing.T, d *ChangeStreamDao, table Table) (rows []cs.Change,
 	}
 }
 
-func seededTable(t *testing.T, rows int, body string) (*ChangeStreamDao, Table) {
+func seededTable(t *testing.T, rows int, body string) (*ChangeStreamDao, cs.Table) {
 	server := simulate(t, streamtest.Config{Faults: streamtest.Faults{Chunks: true, EmptyMessages: true}, Tables: []streamtest.Table{{
 		Name: "t", Key: []string{"id"}, Columns: []streamtest.Column{{Name: "id", Type: cs.TypeInt64}, {Name: "body", Type: cs.TypeString}},
 	}}})

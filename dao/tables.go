@@ -11,17 +11,9 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 )
 
-// Table is a table that the stream watches.
-type Table struct {
-	// Name is as change records spell it: "schema.table" outside the default schema.
-	Name string
-	// Keys are in primary key order, and Values are the other watched columns.
-	Keys, Values []changestreams.ColumnType
-}
-
 // Tables returns the watched tables as they are now, by name. A database role
 // sees only those on which it has a privilege.
-func (d *ChangeStreamDao) Tables(ctx context.Context) ([]Table, error) {
+func (d *ChangeStreamDao) Tables(ctx context.Context) ([]changestreams.Table, error) {
 	var f firstError
 	// Each row that rowsOf returns starts with the table's name in place of schema and name.
 	rowsOf := func(view, columns string) [][]string {
@@ -66,7 +58,7 @@ func (d *ChangeStreamDao) Tables(ctx context.Context) ([]Table, error) {
 		}
 	}
 
-	tables := map[string]Table{}
+	tables := map[string]changestreams.Table{}
 	for _, row := range rowsOf("columns", "column_name, ordinal_position, spanner_type, is_generated") {
 		whole, isWatched := wholeTables[row[0]]
 		if !isWatched {
@@ -90,7 +82,7 @@ func (d *ChangeStreamDao) Tables(ctx context.Context) ([]Table, error) {
 		// Change records list values by name, so a row looks the same whichever way it came.
 		slices.SortFunc(table.Values, func(a, b changestreams.ColumnType) int { return cmp.Compare(a.Name, b.Name) })
 	}
-	return slices.SortedFunc(maps.Values(tables), func(a, b Table) int { return cmp.Compare(a.Name, b.Name) }), f.err
+	return slices.SortedFunc(maps.Values(tables), func(a, b changestreams.Table) int { return cmp.Compare(a.Name, b.Name) }), f.err
 }
 
 func isSystemTable(name string) bool {

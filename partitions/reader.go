@@ -11,7 +11,6 @@ import (
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/dao"
-	"github.com/spanbeam/spanbeam/internal/logs"
 )
 
 const (
@@ -20,17 +19,28 @@ const (
 	batchBytes  = 128 << 10
 	// queuedEvents lets heartbeats, which weigh nothing, queue up without a wake-up each.
 	queuedEvents = 1024
-	// outageAfter is how many failures in a row are routine.
-	outageAfter = 3
+	// routineClockFailures is how often Spanner may refuse a time as ahead of its clock before that counts as a failure.
+	routineClockFailures = 9
 )
+
+// Observer hears how a reader's queries fare. It is called from [Reader.Advance], so it must not block.
+type Observer interface {
+	// Failed says that a query will be opened again, having failed so many times in a row.
+	Failed(cause error, failures int)
+	// Answered says that a query which had failed is answered now.
+	Answered()
+	// WentSilent says that a partition's query is opened again because nothing arrived.
+	WentSilent(token string)
+}
 
 // Reader runs the queries that a lane asks for. Its methods are for one goroutine at a time.
 //
 // Only [Reader.Advance] changes the lane, and it never blocks, so a caller can
 // guard it with the lock under which it takes checkpoints.
 type Reader struct {
-	lane   *Lane
-	stream *dao.ChangeStreamDao
+	lane     *Lane
+	stream   *dao.ChangeStreamDao
+	observer Observer
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -63,10 +73,10 @@ type Batch struct {
 }
 
 // NewReader returns a reader for lane. It must be closed.
-func NewReader(lane *Lane, stream *dao.ChangeStreamDao) *Reader {
+func NewReader(lane *Lane, stream *dao.ChangeStreamDao, observer Observer) *Reader {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Reader{
-		lane: lane, stream: stream, ctx: ctx, cancel: cancel,
+		lane: lane, stream: stream, observer: observer, ctx: ctx, cancel: cancel,
 		events: make(chan event, queuedEvents),
 		buffer: semaphore.NewWeighted(bufferBytes),
 		timer:  time.NewTimer(time.Hour),
@@ -125,8 +135,8 @@ func (r *Reader) apply(e *event) (Batch, error) {
 	if e.ended {
 		return Batch{}, r.applyEnding(e.query, e.err)
 	}
-	if e.query.failures >= outageAfter && !e.query.answered {
-		logs.Spanner.Over()
+	if e.query.failures > 0 && !e.query.answered {
+		r.observer.Answered()
 	}
 	e.query.answered = true
 	if e.listing != nil {
@@ -158,14 +168,12 @@ func (r *Reader) applyEnding(q *query, err error) error {
 		how = endedTooFarAhead
 	case errors.Is(err, dao.ErrEndTooFar), errors.Is(err, dao.ErrStartInFuture):
 		// Our clock is a little ahead of Spanner's, which is worth a word only if it lasts.
-		if q.failures >= 10 {
-			logs.Spanner.Noticed(err)
-		}
+		r.observer.Failed(err, max(q.failures-routineClockFailures, 0))
 	case errors.Is(err, errSilent):
-		logs.Get().Warn("reopening a silent partition query", "partition", q.id.token)
+		r.observer.WentSilent(q.id.token)
 	case dao.IsTransient(err):
-		if q.failures >= outageAfter && !q.answered {
-			logs.Spanner.Noticed(err)
+		if !q.answered {
+			r.observer.Failed(err, q.failures)
 		}
 	default:
 		return fmt.Errorf("reading from %v: %w", q.cursor.at, err)

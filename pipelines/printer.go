@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/spanbeam/spanbeam/changestreams"
-	"github.com/spanbeam/spanbeam/internal/logs"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 	"github.com/spanbeam/spanbeam/transforms"
 )
 
@@ -121,7 +121,7 @@ func (p *printer) draw() {
 	for _, token := range append(tokens, slices.Sorted(maps.Keys(p.changes))...) {
 		if nodes[token] == 0 {
 			nodes[token] = len(nodes) + 1
-			label := fmt.Sprintf("%s\n%d changes", logs.ShortToken(token), p.changes[token])
+			label := fmt.Sprintf("%s\n%d changes", terminal.ShortToken(token), p.changes[token])
 			fmt.Fprintf(p.out, "  p%d [label=%q, tooltip=%q];\n", nodes[token], label, token)
 		}
 	}
@@ -173,4 +173,4 @@ func appendValue(dst []byte, value changestreams.Value) []byte {
 	return append(appendPlain(dst, text), rest...)
 }
 
-func appendPlain(dst []byte, text string) []byte { return append(dst, logs.Plain(text)...) }
+func appendPlain(dst []byte, text string) []byte { return append(dst, terminal.Plain(text)...) }

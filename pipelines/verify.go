@@ -101,7 +101,7 @@ type verifier struct {
 	result Verification
 }
 
-func (v *verifier) isBackfilling(ctx context.Context, tables []dao.Table) (bool, error) {
+func (v *verifier) isBackfilling(ctx context.Context, tables []changestreams.Table) (bool, error) {
 	position, _, err := v.target.LoadPosition(ctx, v.spec.Sink.Job)
 	if err != nil {
 		return false, err
@@ -112,7 +112,7 @@ func (v *verifier) isBackfilling(ctx context.Context, tables []dao.Table) (bool,
 }
 
 // scanTable finds the rows that are missing or differ.
-func (v *verifier) scanTable(ctx context.Context, table dao.Table) error {
+func (v *verifier) scanTable(ctx context.Context, table changestreams.Table) error {
 	suspects := suspects{verifier: v, compare: v.target.CompareRows}
 	var after changestreams.Row
 	for {
@@ -140,7 +140,7 @@ func (v *verifier) scanTable(ctx context.Context, table dao.Table) error {
 }
 
 // scanMirror finds the rows that are extra.
-func (v *verifier) scanMirror(ctx context.Context, table dao.Table) error {
+func (v *verifier) scanMirror(ctx context.Context, table changestreams.Table) error {
 	suspects := suspects{verifier: v, compare: v.target.CompareAbsent}
 	source := v.stream.Stream().Source
 	table.Values = nil
@@ -166,7 +166,7 @@ func (v *verifier) scanMirror(ctx context.Context, table dao.Table) error {
 }
 
 func patiently(ctx context.Context, read func() (dao.Page, error)) (dao.Page, error) {
-	return retry.Do(ctx, 3*retry.Briefly, dao.IsTransient, read)
+	return retry.Do(ctx, 3*retry.StartupAttempts, dao.IsTransient, read)
 }
 
 func keySet(rows []changestreams.Change) map[string]bool {

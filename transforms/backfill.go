@@ -68,7 +68,7 @@ type backfillState struct {
 	// Finished counts the lane's tables that are done. The rest is about the next.
 	Finished int
 	// Table has no name until its reading has begun.
-	Table dao.Table
+	Table changestreams.Table
 	Mark  mongostore.Backfill
 }
 
@@ -171,12 +171,12 @@ func (fn *backfillFn) readPage(ctx context.Context, p plan, state backfillState,
 
 	// A table's first, last and failed reads all look at the schema. A row read without a
 	// new column would erase that column's streamed value, so a change starts the table again.
-	tables, err := throughOutage(ctx, func() ([]dao.Table, error) { return stream.Tables(ctx) })
+	tables, err := throughOutage(ctx, func() ([]changestreams.Table, error) { return stream.Tables(ctx) })
 	if err != nil {
 		return page, state, err
 	}
 	tables = job.Shaped(tables, fn.Shape)
-	at := slices.IndexFunc(tables, func(t dao.Table) bool { return t.Name == saved.Table })
+	at := slices.IndexFunc(tables, func(t changestreams.Table) bool { return t.Name == saved.Table })
 	switch {
 	case at < 0:
 		return dao.Page{}, backfillState{Finished: state.Finished + 1}, nil

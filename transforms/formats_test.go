@@ -10,7 +10,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/spanbeam/spanbeam/changestreams"
-	"github.com/spanbeam/spanbeam/dao"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/job"
 	"github.com/spanbeam/spanbeam/internal/mongostore"
@@ -62,7 +61,7 @@ func TestWhatRunnersStoredOpens(t *testing.T) {
 	wantFixture(t, "backfill_state_v1.hex", func(stored []byte) (state backfillState) {
 		check(t, state.decode(stored))
 		return state
-	}, backfillState{Finished: 1, Table: dao.Table{Name: "Parcels"}, Mark: mark})
+	}, backfillState{Finished: 1, Table: changestreams.Table{Name: "Parcels"}, Mark: mark})
 }
 
 func TestLaterFormatsAreRefused(t *testing.T) {

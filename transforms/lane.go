@@ -17,7 +17,9 @@ import (
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/dofn"
 	"github.com/spanbeam/spanbeam/internal/job"
+	"github.com/spanbeam/spanbeam/internal/logs"
 	"github.com/spanbeam/spanbeam/internal/parking"
+	"github.com/spanbeam/spanbeam/internal/retry"
 	"github.com/spanbeam/spanbeam/internal/telemetry"
 	"github.com/spanbeam/spanbeam/partitions"
 )
@@ -144,7 +146,7 @@ func (fn *laneFn) resume(ctx context.Context, p plan, checkpoint []byte) (*openL
 	}
 	frontier := lane.Frontier()
 	return &openLane{
-		stream: stream, lane: lane, reader: partitions.NewReader(lane, stream),
+		stream: stream, lane: lane, reader: partitions.NewReader(lane, stream, laneObserver{logs.Spanner().NewClient()}),
 		frontier: frontier, measuredAt: frontier.Time,
 	}, nil
 }
@@ -236,4 +238,10 @@ func (o *openLane) backlog(p plan) float64 {
 		until = p.End
 	}
 	return max(until.Sub(o.frontier.Time).Seconds(), 0) * o.density
+}
+
+type laneObserver struct{ *retry.Client }
+
+func (laneObserver) WentSilent(token string) {
+	logs.Get().Warn("reopening a silent partition query", "partition", token)
 }

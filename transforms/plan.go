@@ -107,18 +107,5 @@ func (fn *assignLaneFn) ProcessElement(encoded []byte) ([]byte, error) {
 
 // throughOutage repeats a request to Spanner until it is answered.
 func throughOutage[T any](ctx context.Context, request func() (T, error)) (T, error) {
-	failures := 0
-	result, err := retry.Do(ctx, retry.ForEver, dao.IsTransient, func() (T, error) {
-		result, err := request()
-		if dao.IsTransient(err) {
-			if failures++; failures > 1 {
-				logs.Spanner.Noticed(err)
-			}
-		}
-		return result, err
-	})
-	if err == nil && failures > 1 {
-		logs.Spanner.Over()
-	}
-	return result, err
+	return retry.UntilAvailable(ctx, logs.Spanner(), dao.IsTransient, request)
 }

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/spanbeam/spanbeam/internal/logs"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 )
 
 // Text that would have less than narrowestText after its prefix goes on at shortIndent.
@@ -49,16 +49,16 @@ func formatTable(rows [][]string, width int) string {
 	sizes := map[int]int{}
 	for _, row := range rows {
 		for i, cell := range row {
-			sizes[i] = max(sizes[i], utf8.RuneCountInString(logs.Plain(cell)))
+			sizes[i] = max(sizes[i], utf8.RuneCountInString(terminal.Plain(cell)))
 		}
 	}
 	var table strings.Builder
 	for _, row := range rows {
 		prefix, last := "", len(row)-1
 		for i, cell := range row[:last] {
-			prefix += fmt.Sprintf("%-*s  ", sizes[i], logs.Plain(cell))
+			prefix += fmt.Sprintf("%-*s  ", sizes[i], terminal.Plain(cell))
 		}
-		table.WriteString(hang(prefix, logs.Plain(row[last]), width) + "\n")
+		table.WriteString(hang(prefix, terminal.Plain(row[last]), width) + "\n")
 	}
 	return table.String()
 }

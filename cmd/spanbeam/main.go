@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/spanbeam/spanbeam/internal/logs"
 	"github.com/spanbeam/spanbeam/internal/mongostore"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 	"github.com/spanbeam/spanbeam/pipelines"
 )
 
@@ -93,5 +93,5 @@ var mongoURI = regexp.MustCompile(`(?i)mongodb(\+srv)?://(.*@)?[^\s"]*`)
 
 // oneLine also covers a URI that was given to the wrong flag, and comes back in that flag's error.
 func oneLine(err error) string {
-	return logs.Plain(mongoURI.ReplaceAllStringFunc(strings.Join(strings.Fields(err.Error()), " "), mongostore.Redact))
+	return terminal.Plain(mongoURI.ReplaceAllStringFunc(strings.Join(strings.Fields(err.Error()), " "), mongostore.Redact))
 }

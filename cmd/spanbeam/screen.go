@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/spanbeam/spanbeam/internal/job"
-	"github.com/spanbeam/spanbeam/internal/logs"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 )
 
 const (
@@ -94,7 +94,7 @@ func (h screenHandler) Handle(_ context.Context, record slog.Record) error {
 	if record.Level >= slog.LevelWarn {
 		line = "warning: "
 	}
-	line += logs.Plain(record.Message) + h.attributes
+	line += terminal.Plain(record.Message) + h.attributes
 	record.Attrs(func(attribute slog.Attr) bool {
 		line += formatAttribute(attribute)
 		return true

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/job"
-	"github.com/spanbeam/spanbeam/internal/logs"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 	"github.com/spanbeam/spanbeam/pipelines"
 )
 
@@ -123,7 +123,7 @@ func laneRows(s pipelines.Status) [][]string {
 	for _, lane := range s.Lanes {
 		rows = append(rows, []string{
 			strconv.Itoa(lane.Lane), lane.Time.UTC().Format(time.TimeOnly + "Z"), brief(laneLag(s, lane)),
-			strconv.Itoa(lane.Partitions), cmp.Or(logs.ShortToken(lane.Laggard), "-"),
+			strconv.Itoa(lane.Partitions), cmp.Or(terminal.ShortToken(lane.Laggard), "-"),
 		})
 	}
 	return rows

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spanbeam/spanbeam/documents"
-	"github.com/spanbeam/spanbeam/internal/logs"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 	"github.com/spanbeam/spanbeam/pipelines"
 )
 
@@ -35,7 +35,7 @@ func verifyCommand() *cobra.Command {
 				return err
 			}
 			result, err := mirror.Verify(command.Context(), patience, func(d pipelines.Difference) {
-				fmt.Println(logs.Plain(strings.TrimSpace(fmt.Sprintf("%-7s %s %s %s", d.Kind, d.Table, d.Key, strings.Join(d.Columns, ",")))))
+				fmt.Println(terminal.Plain(strings.TrimSpace(fmt.Sprintf("%-7s %s %s %s", d.Kind, d.Table, d.Key, strings.Join(d.Columns, ",")))))
 			})
 			checked := counted(result.Rows, "row") + " of " + counted(int64(result.Tables), "table")
 			switch {

@@ -14,7 +14,7 @@ import (
 // BackfillsLeft returns a mark to go on from for each table that is not done,
 // and blank marks for the tables that the job no longer follows, whose copies
 // will go stale. A mark holds only if the job has had every change since its first read.
-func (s Spec) BackfillsLeft(tables []dao.Table, saved []mongostore.Backfill, covered time.Time) (left, void []mongostore.Backfill) {
+func (s Spec) BackfillsLeft(tables []changestreams.Table, saved []mongostore.Backfill, covered time.Time) (left, void []mongostore.Backfill) {
 	followed := TableNames(tables)
 	holding := map[string]mongostore.Backfill{}
 	for _, mark := range saved {
@@ -37,7 +37,7 @@ func (s Spec) BackfillsLeft(tables []dao.Table, saved []mongostore.Backfill, cov
 }
 
 // StoredColumns returns the names that a shaped table's columns get.
-func StoredColumns(table dao.Table, shape documents.Shape) (names []string) {
+func StoredColumns(table changestreams.Table, shape documents.Shape) (names []string) {
 	for _, column := range slices.Concat(table.Keys, table.Values) {
 		names = append(names, shape.NameOf(table.Name, column.Name))
 	}

@@ -114,7 +114,7 @@ func (s Spec) checkCapture(stream dao.StreamInfo) Finding {
 	return finding
 }
 
-func (s Spec) checkTables(ctx context.Context, stream *dao.ChangeStreamDao) ([]dao.Table, Finding) {
+func (s Spec) checkTables(ctx context.Context, stream *dao.ChangeStreamDao) ([]changestreams.Table, Finding) {
 	finding := Finding{Subject: "tables"}
 	watched, err := stream.Tables(ctx)
 	if finding.Err = err; err != nil {
@@ -136,7 +136,7 @@ func (s Spec) checkTables(ctx context.Context, stream *dao.ChangeStreamDao) ([]d
 		return tables, finding
 	}
 	for _, table := range tables {
-		_, err := retry.Do(ctx, retry.Briefly, dao.IsTransient, func() (dao.Page, error) { return stream.ReadKeys(ctx, table, nil) })
+		_, err := retry.Do(ctx, retry.StartupAttempts, dao.IsTransient, func() (dao.Page, error) { return stream.ReadKeys(ctx, table, nil) })
 		if errors.Is(err, dao.ErrDenied) {
 			finding.Err = fmt.Errorf("%w: the backfill needs GRANT SELECT ON TABLE %s, or run with --no-backfill", err, table.Name)
 			break
@@ -146,7 +146,7 @@ func (s Spec) checkTables(ctx context.Context, stream *dao.ChangeStreamDao) ([]d
 }
 
 // Schema returns tables as documents.Check takes them.
-func Schema(tables []dao.Table) (schema documents.Schema) {
+func Schema(tables []changestreams.Table) (schema documents.Schema) {
 	for _, table := range tables {
 		schema = append(schema, documents.TableSchema{Name: table.Name, Columns: slices.Concat(table.Keys, table.Values)})
 	}
@@ -154,7 +154,7 @@ func Schema(tables []dao.Table) (schema documents.Schema) {
 }
 
 // Shaped returns the tables and columns that a shape keeps, so that the others are never even read.
-func Shaped(tables []dao.Table, shape documents.Shape) (kept []dao.Table) {
+func Shaped(tables []changestreams.Table, shape documents.Shape) (kept []changestreams.Table) {
 	for _, table := range tables {
 		if shape.KeepsTable(table.Name) {
 			table.Values = slices.DeleteFunc(slices.Clone(table.Values), func(c changestreams.ColumnType) bool {
@@ -167,7 +167,7 @@ func Shaped(tables []dao.Table, shape documents.Shape) (kept []dao.Table) {
 }
 
 // TableNames returns the tables' names.
-func TableNames(tables []dao.Table) (names []string) {
+func TableNames(tables []changestreams.Table) (names []string) {
 	for _, table := range tables {
 		names = append(names, table.Name)
 	}

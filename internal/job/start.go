@@ -171,7 +171,7 @@ func (r Read) probe(ctx context.Context, stream *dao.ChangeStreamDao, at time.Ti
 	passing := func(err error) bool {
 		return dao.IsTransient(err) || errors.Is(err, errNoListing) || errors.Is(err, dao.ErrStartInFuture)
 	}
-	_, err := retry.Do(ctx, 2*retry.Briefly, passing, func() (bool, error) {
+	_, err := retry.Do(ctx, 2*retry.StartupAttempts, passing, func() (bool, error) {
 		ctx, cancel := context.WithTimeoutCause(ctx, probeTimeout, errNoListing)
 		defer cancel()
 		results := stream.Placement(info.Placements[0]).ChangeStreamQuery(ctx, "", at, at.Add(time.Second), r.Heartbeat)

@@ -5,7 +5,8 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
+
+	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
 var logger atomic.Pointer[slog.Logger]
@@ -21,33 +22,5 @@ func Get() *slog.Logger {
 	return slog.Default()
 }
 
-// Outage tells of a service's outage once, however many notice it, and of its end.
-type Outage struct {
-	Service string
-
-	mu    sync.Mutex
-	since time.Time
-}
-
 // Spanner is shared by all lanes and backfills.
-var Spanner = &Outage{Service: "Spanner"}
-
-// Noticed reports a fault that has lasted.
-func (o *Outage) Noticed(cause error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.since.IsZero() {
-		o.since = time.Now()
-		Get().Warn(o.Service+" is unavailable; retrying until it is back", "cause", cause.Error())
-	}
-}
-
-// Over reports that a request which had been failing has succeeded.
-func (o *Outage) Over() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if !o.since.IsZero() {
-		Get().Info(o.Service+" is back", "after", time.Since(o.since).Round(time.Millisecond))
-		o.since = time.Time{}
-	}
-}
+var Spanner = sync.OnceValue(func() *retry.Outage { return retry.NewOutage("Spanner", Get()) })

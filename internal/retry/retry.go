@@ -1,4 +1,4 @@
-// Package retry repeats an operation through passing faults.
+// Package retry repeats an operation through transient errors, and logs an outage once.
 package retry
 
 import (
@@ -9,16 +9,21 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// Attempts that are worth making.
+// Numbers of attempts.
 const (
-	// Briefly suits a start-up, where a wrong address must be reported within seconds.
-	Briefly = 5
-	// ForEver ends only with the context.
-	ForEver = 0
+	// StartupAttempts suits a start-up, where a wrong address must be reported within seconds.
+	StartupAttempts = 5
+	// Unlimited ends only with the context.
+	Unlimited = 0
 )
 
 func policy() *backoff.ExponentialBackOff {
-	policy := &backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, MaxInterval: 3 * time.Second, Multiplier: 2.5, RandomizationFactor: 0.3}
+	policy := &backoff.ExponentialBackOff{
+		InitialInterval:     20 * time.Millisecond,
+		MaxInterval:         3 * time.Second,
+		Multiplier:          2.5,
+		RandomizationFactor: 0.3,
+	}
 	policy.Reset()
 	return policy
 }
@@ -33,10 +38,30 @@ func Do[T any](ctx context.Context, attempts uint, isTransient func(error) bool,
 		return result, err
 	}, backoff.WithBackOff(policy()), backoff.WithMaxTries(attempts), backoff.WithMaxElapsedTime(0))
 	// On the last attempt the library leaves its wrapper on, which would stop an outer Do.
-	if permanent := (*backoff.PermanentError)(nil); errors.As(err, &permanent) {
+	if permanent, ok := errors.AsType[*backoff.PermanentError](err); ok {
 		err = permanent.Err
 	}
 	return result, err
+}
+
+// UntilAvailable is [Do] with no limit on attempts. It reports a lasting failure to outage.
+func UntilAvailable[T any](
+	ctx context.Context, outage *Outage, isTransient func(error) bool, operation func() (T, error),
+) (T, error) {
+	client := outage.NewClient()
+	defer client.Close()
+	failures := 0
+	return Do(ctx, Unlimited, isTransient, func() (T, error) {
+		result, err := operation()
+		switch {
+		case err == nil:
+			client.Answered()
+		case ctx.Err() == nil && isTransient(err):
+			failures++
+			client.Failed(err, failures)
+		}
+		return result, err
+	})
 }
 
 // Delay returns the pause after that many failures in a row.
@@ -46,4 +71,14 @@ func Delay(failures int) (delay time.Duration) {
 		delay = policy.NextBackOff()
 	}
 	return delay
+}
+
+// Sleep waits for the pause, or until ctx ends.
+func Sleep(ctx context.Context, pause time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(pause):
+		return nil
+	}
 }

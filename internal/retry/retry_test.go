@@ -10,16 +10,16 @@ import (
 	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
-var errPassing, errLasting = errors.New("passing"), errors.New("lasting")
+var errTransient, errLasting = errors.New("transient"), errors.New("lasting")
 
-func isPassing(err error) bool { return errors.Is(err, errPassing) }
+func isTransient(err error) bool { return errors.Is(err, errTransient) }
 
-// script fails in passing that many times, then ends with last. Its result is the number of calls.
+// script fails with a transient error that many times, then ends with last. Its result is the number of calls.
 func script(failures int, last error) func() (int, error) {
 	calls := 0
 	return func() (int, error) {
 		if calls++; calls <= failures {
-			return calls, errPassing
+			return calls, errTransient
 		}
 		return calls, last
 	}
@@ -32,14 +32,14 @@ func TestDoStopsAtSuccessALastingErrorOrTheLastAttempt(t *testing.T) {
 			failures, calls int
 			last, want      error
 		}{
-			{retry.Briefly, 0, 1, nil, nil},
-			{retry.Briefly, 4, 5, nil, nil},
-			{retry.Briefly, 5, 5, nil, errPassing},
-			{retry.Briefly, 0, 1, errLasting, errLasting},
-			{retry.Briefly, 4, 5, errLasting, errLasting},
-			{retry.ForEver, 5000, 5001, nil, nil},
+			{retry.StartupAttempts, 0, 1, nil, nil},
+			{retry.StartupAttempts, 4, 5, nil, nil},
+			{retry.StartupAttempts, 5, 5, nil, errTransient},
+			{retry.StartupAttempts, 0, 1, errLasting, errLasting},
+			{retry.StartupAttempts, 4, 5, errLasting, errLasting},
+			{retry.Unlimited, 5000, 5001, nil, nil},
 		} {
-			calls, err := retry.Do(t.Context(), c.attempts, isPassing, script(c.failures, c.last))
+			calls, err := retry.Do(t.Context(), c.attempts, isTransient, script(c.failures, c.last))
 			// A wrapper left on a lasting error would stop an outer Do that takes it for transient.
 			if calls != c.calls || !errors.Is(err, c.want) || errors.Unwrap(err) != nil {
 				t.Errorf("%+v: %d calls, %#v", c, calls, err)
@@ -51,8 +51,8 @@ func TestDoStopsAtSuccessALastingErrorOrTheLastAttempt(t *testing.T) {
 func TestBrieflyGivesUpWithinASecond(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		_, err := retry.Do(t.Context(), retry.Briefly, isPassing, script(100, nil))
-		if waited := time.Since(start); !isPassing(err) || waited < 300*time.Millisecond || waited > time.Second {
+		_, err := retry.Do(t.Context(), retry.StartupAttempts, isTransient, script(100, nil))
+		if waited := time.Since(start); !isTransient(err) || waited < 300*time.Millisecond || waited > time.Second {
 			t.Errorf("%v after %v", err, waited)
 		}
 	})
@@ -63,7 +63,7 @@ func TestForEverEndsWithTheContextsCause(t *testing.T) {
 		ctx, cancel := context.WithTimeoutCause(t.Context(), time.Minute, errLasting)
 		defer cancel()
 		start := time.Now()
-		calls, err := retry.Do(ctx, retry.ForEver, isPassing, script(1000, nil))
+		calls, err := retry.Do(ctx, retry.Unlimited, isTransient, script(1000, nil))
 		if waited := time.Since(start); !errors.Is(err, errLasting) || waited != time.Minute || calls > 35 {
 			t.Errorf("%v after %v and %d calls", err, waited, calls)
 		}

@@ -1,4 +1,5 @@
-package logs
+// Package terminal formats text for people: safe to print, short, and wrapped to the window.
+package terminal
 
 import (
 	"strconv"
