@@ -7,7 +7,7 @@ import (
 
 	"cloud.google.com/go/spanner"
 
-	"github.com/spanbeam/spanbeam/internal/benchtest"
+	"github.com/spanbeam/spanbeam/internal/testenv/benchtest"
 )
 
 // BenchmarkRead reads a backlog of ten-column inserts over loopback. Google's

@@ -21,7 +21,7 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
-	"github.com/spanbeam/spanbeam/internal/emulator"
+	"github.com/spanbeam/spanbeam/internal/testenv/emulator"
 )
 
 var (

@@ -22,9 +22,9 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/options/jobopts"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/prism"
 
-	"github.com/spanbeam/spanbeam/internal/emulator"
 	"github.com/spanbeam/spanbeam/internal/logs"
-	"github.com/spanbeam/spanbeam/internal/mongod"
+	"github.com/spanbeam/spanbeam/internal/testenv/emulator"
+	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
 // patience bounds every wait. It is no measure of speed.

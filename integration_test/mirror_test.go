@@ -16,7 +16,7 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
-	"github.com/spanbeam/spanbeam/internal/mongod"
+	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
 var mirrorFlags = []string{"--mode", "mirror", "--heartbeat", "200ms"}

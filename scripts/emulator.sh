@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes sure that Google's Spanner emulator is where internal/emulator looks for it.
+# Makes sure that Google's Spanner emulator is where internal/testenv/emulator looks for it.
 set -eu
 
 version=1.5.28

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
-	"github.com/spanbeam/spanbeam/internal/benchtest"
+	"github.com/spanbeam/spanbeam/internal/testenv/benchtest"
 )
 
 func init() {

@@ -12,7 +12,7 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
-	"github.com/spanbeam/spanbeam/internal/emulator"
+	"github.com/spanbeam/spanbeam/internal/testenv/emulator"
 )
 
 // backend is a database with the table parcels and the stream changes, whose partitions keep ending.

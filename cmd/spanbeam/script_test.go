@@ -11,7 +11,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
-	"github.com/spanbeam/spanbeam/internal/mongod"
+	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
 // password is in every secret that a script uses, and may be in no output.

@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
-	"github.com/spanbeam/spanbeam/internal/mergetest"
+	"github.com/spanbeam/spanbeam/internal/testenv/mergetest"
 )
 
 func TestMain(m *testing.M) {

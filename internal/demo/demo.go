@@ -16,7 +16,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
 	"github.com/spanbeam/spanbeam/documents"
-	"github.com/spanbeam/spanbeam/internal/mongod"
+	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 	"github.com/spanbeam/spanbeam/pipelines"
 	"github.com/spanbeam/spanbeam/transforms"
 )

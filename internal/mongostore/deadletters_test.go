@@ -10,7 +10,7 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
-	"github.com/spanbeam/spanbeam/internal/mongod"
+	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
 func TestAUniqueIndexMakesOneDeadLetter(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
-	"github.com/spanbeam/spanbeam/internal/mergetest"
-	"github.com/spanbeam/spanbeam/internal/mongod"
+	"github.com/spanbeam/spanbeam/internal/testenv/mergetest"
+	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
 // converge has four writers race over random histories of 40 rows at a time.

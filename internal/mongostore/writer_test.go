@@ -11,7 +11,7 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
-	"github.com/spanbeam/spanbeam/internal/mongod"
+	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
 var outage = flag.Duration("outage", selectionTimeout+time.Second, "how long MongoDB stays down in TestAnOutageIsWaitedOut")

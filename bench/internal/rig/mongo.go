@@ -12,7 +12,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/bench/internal/contest"
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
-	"github.com/spanbeam/spanbeam/internal/mongod"
+	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
 type mongoServer struct {

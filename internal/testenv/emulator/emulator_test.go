@@ -7,7 +7,7 @@ import (
 
 	"cloud.google.com/go/spanner"
 
-	"github.com/spanbeam/spanbeam/internal/emulator"
+	"github.com/spanbeam/spanbeam/internal/testenv/emulator"
 )
 
 func TestServesBothDialectsUntilStopped(t *testing.T) {
