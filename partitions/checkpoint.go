@@ -29,11 +29,12 @@ func (l *Lane) Checkpoint() []byte {
 	}
 	b = appendNumbers(b, instant(len(l.windows)))
 	for _, w := range l.windows {
-		b = appendNumbers(b, w.start, w.end, bit(w.listing != nil), bit(w.overrun), instant(len(w.cursors)))
+		b = appendNumbers(b, w.start, w.end, bit(w.listing != nil), bit(w.reachedEnd), instant(len(w.cursors)))
 		for id, c := range w.cursors {
 			b = appendNumbers(appendString(appendString(b, id.placement), id.token), bit(c != nil))
 			if c != nil {
-				b = appendString(appendNumbers(b, c.from-w.start, c.at-w.start, c.laterStart, c.override), c.handedOut)
+				b = appendNumbers(b, c.from-w.start, c.at-w.start, c.listedStart, c.nextStart)
+				b = appendString(b, c.emittedIDs)
 			}
 		}
 	}
@@ -69,17 +70,18 @@ func RestoreLane(plan Plan, checkpoint []byte) (*Lane, error) {
 func (l *Lane) restoreWindow(d *decoder) {
 	w := l.addWindow(d.time(), d.time())
 	unlisted := d.isSet()
-	w.overrun = d.isSet()
+	w.reachedEnd = d.isSet()
 	for i := d.count(); i > 0 && !d.failed; i-- {
 		id := partitionID{string(d.bytes()), string(d.bytes())}
 		_, repeated := w.cursors[id]
-		if d.require(!repeated && id.token != ""); !d.isSet() || d.failed {
+		d.require(!repeated && id.token != "")
+		if isOpen := d.isSet(); !isOpen {
 			w.cursors[id] = nil
 			continue
 		}
 		c := l.follow(w, id, w.start)
-		c.from, c.at, c.laterStart, c.override = w.start+d.time(), w.start+d.time(), d.time(), d.time()
-		c.handedOut = bytes.Clone(d.bytes())
+		c.from, c.at, c.listedStart, c.nextStart = w.start+d.time(), w.start+d.time(), d.time(), d.time()
+		c.emittedIDs = bytes.Clone(d.bytes())
 		d.require(w.start <= c.from && c.from <= c.at && c.at < w.end)
 	}
 	d.require(w.start < w.end && w.end <= l.next)
@@ -123,10 +125,8 @@ func (d *decoder) require(ok bool) {
 
 func (d *decoder) number() uint64 {
 	n, size := binary.Uvarint(d.rest)
-	if d.require(size > 0); d.failed {
-		return 0
-	}
-	d.rest = d.rest[size:]
+	d.rest = d.rest[max(size, 0):]
+	d.require(size > 0)
 	return n
 }
 
@@ -141,10 +141,8 @@ func (d *decoder) isSet() bool { return d.number() != 0 }
 // count reads a number of items that each take at least a byte.
 func (d *decoder) count() int {
 	n := d.number()
-	if d.require(n <= uint64(len(d.rest))); d.failed {
-		return 0
-	}
-	return int(n)
+	d.require(n <= uint64(len(d.rest)))
+	return int(min(n, uint64(len(d.rest))))
 }
 
 func (d *decoder) bytes() []byte {

@@ -8,37 +8,29 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 var checkpointPlan = Plan{Start: origin.time(), Window: 100 * time.Second, Lanes: 1}
 
 func storedCheckpoint(t testing.TB) []byte {
 	text, err := os.ReadFile("testdata/checkpoint_v1.hex")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	checkpoint, err := hex.DecodeString(strings.TrimSpace(string(text)))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	return checkpoint
 }
 
 // The fixture is a released format: add another beside it, never change it.
 func TestStoredCheckpointOpens(t *testing.T) {
 	lane, err := RestoreLane(checkpointPlan, storedCheckpoint(t))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Check(t, err)
 	s := &script{t: t, lane: lane, now: origin}
 	for _, line := range []string{"clock 0", "frontier", "data A 7 first", "data A 7 second", "children A 9 P:A"} {
 		s.do(strings.Fields(line))
 	}
 	want := []string{"> open * from 100- to 260-", "> open A from 7 to 160-", "> 7 A", "> emit second"}
-	if diff := cmp.Diff(want, s.got); diff != "" {
-		t.Errorf("-want +got:\n%s", diff)
-	}
+	testenv.Equal(t, s.got, want)
 	if digests := lane.TakeDigests(); len(digests) != 1 || !digests[0].WindowStart.Equal(origin.time()) {
 		t.Errorf("digests = %v", digests)
 	}
@@ -51,9 +43,8 @@ func TestDamagedCheckpointIsRefused(t *testing.T) {
 			t.Errorf("the first %d bytes were accepted", cut)
 		}
 	}
-	if _, err := RestoreLane(checkpointPlan, []byte{checkpointVersion + 1}); err == nil || !strings.Contains(err.Error(), "newer spanbeam") {
-		t.Errorf("a later format gave %v", err)
-	}
+	_, err := RestoreLane(checkpointPlan, []byte{checkpointVersion + 1})
+	testenv.WantError(t, err, "newer spanbeam")
 }
 
 // FuzzCheckpoint checks that whatever opens also survives a round trip.
@@ -62,7 +53,9 @@ func FuzzCheckpoint(f *testing.F) {
 	describe := func(l *Lane) []string {
 		lines := []string{l.Frontier().Time.String(), l.next.String()}
 		for _, q := range l.queries(origin) {
-			lines = append(lines, strings.Join([]string{q.id.placement, q.id.token, q.start.String(), q.bound.String(), string(q.cursor.handedOut)}, " "))
+			lines = append(lines, strings.Join([]string{
+				q.id.placement, q.id.token, q.start.String(), q.bound.String(), string(q.cursor.emittedIDs),
+			}, " "))
 		}
 		slices.Sort(lines)
 		return lines
@@ -73,11 +66,7 @@ func FuzzCheckpoint(f *testing.F) {
 			return
 		}
 		again, err := RestoreLane(checkpointPlan, lane.Checkpoint())
-		if err != nil {
-			t.Fatal(err)
-		}
-		if diff := cmp.Diff(describe(lane), describe(again)); diff != "" {
-			t.Error(diff)
-		}
+		testenv.Check(t, err)
+		testenv.Equal(t, describe(again), describe(lane))
 	})
 }

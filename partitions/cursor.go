@@ -11,42 +11,44 @@ import (
 type cursor struct {
 	window *window
 	id     partitionID
-	// from is where the lane took the partition up.
+	// from is where the lane began to read the partition. Invariant: window.start <= from <= at.
 	from instant
-	// at is the last timestamp received. Everything before it was handed out.
-	// More may come at it, even after a heartbeat: the partition can end there.
+	// at is the last timestamp received. Every record before it was emitted. More may come at it,
+	// even after a heartbeat, since the partition can end there. Invariant: at only rises, and at < window.end.
 	at instant
-	// handedOut identifies the data records already handed out at that timestamp.
-	handedOut []byte
-	// laterStart is the start that the listing named, where it may be used if from is refused.
-	laterStart instant
-	// override, if set, is where the next query starts instead. See queryEnded.
-	override instant
+	// emittedIDs identifies the data records with the timestamp at that were emitted. It is emptied as at rises.
+	emittedIDs []byte
+	// listedStart is the start that the initial query named. Only a job's first window
+	// sets it, and the cursor moves there only if Spanner refuses from.
+	listedStart instant
+	// nextStart, if set, replaces at as the start of the next query. Any progress clears it.
+	nextStart instant
 
 	// The rest is not part of a checkpoint.
 
+	// query is the open query, or nil. Records of any other query are ignored.
 	query *query
 	// failures counts the queries since the last one that brought anything new,
 	// and cleanEnds the short ones among them that ended OK.
 	failures, cleanEnds int
 }
 
-// received takes the next record of q, and reports whether it is news to be handed out.
+// received takes the next record of q, and reports whether to emit it.
 func (l *Lane) received(q *query, record changestreams.Record) (bool, error) {
 	c := q.cursor
 	if c.query != q {
 		return false, nil
 	}
 	at := instantOf(record.Time())
-	l.observed = max(l.observed, at)
+	l.latestSeen = max(l.latestSeen, at)
 	if at >= c.window.end {
 		// What lies beyond belongs to the next window, whose listing finds any children too.
-		c.window.overrun = true
+		c.window.reachedEnd = true
 		l.finish(c)
 		return false, nil
 	}
 	if at > c.at {
-		c.at, c.handedOut, q.repeats = at, c.handedOut[:0], nil
+		c.at, c.emittedIDs, q.alreadyEmitted = at, c.emittedIDs[:0], nil
 		c.madeProgress()
 	}
 
@@ -84,11 +86,11 @@ func (l *Lane) dataReceived(q *query, record *changestreams.DataChangeRecord, at
 	if at < c.at {
 		return false, fmt.Errorf("partition %s sent a change of %v after it had reached %v", c.id.token, at, c.at)
 	}
-	// By identity, not by count: transactions that share a timestamp may come in another order next time.
-	mark := len(c.handedOut)
-	c.handedOut = appendString(appendString(c.handedOut, record.ServerTransactionID), record.RecordSequence)
-	if q.repeats[string(c.handedOut[mark:])] {
-		c.handedOut = c.handedOut[:mark]
+	// Repeats are found by identity, not by count: transactions that share a timestamp may change order.
+	known := len(c.emittedIDs)
+	c.emittedIDs = appendString(appendString(c.emittedIDs, record.ServerTransactionID), record.RecordSequence)
+	if q.alreadyEmitted[string(c.emittedIDs[known:])] {
+		c.emittedIDs = c.emittedIDs[:known]
 		return false, nil
 	}
 	c.madeProgress()
@@ -106,7 +108,8 @@ func (l *Lane) childrenReceived(q *query, record *changestreams.ChildPartitionsR
 		if l.follow(c.window, partitionID{c.id.placement, child.Token}, at) == nil {
 			continue
 		}
-		if q.children++; len(child.ParentPartitionTokens) > 1 {
+		q.children++
+		if len(child.ParentPartitionTokens) > 1 {
 			l.counts.Merges++
 		} else if q.children == 2 {
 			l.counts.Splits++
@@ -114,8 +117,8 @@ func (l *Lane) childrenReceived(q *query, record *changestreams.ChildPartitionsR
 	}
 }
 
-// owns reports whether the reader of parent is the one to read their child.
-// Where that is not clear it is: a repeat is safe, a gap is not.
+// owns reports whether the lane that reads parent must also read the child of these parents.
+// When in doubt it does, since reading twice is safe and a gap is not.
 func (l *Lane) owns(parent string, parents []string) bool {
 	if l.plan.Lanes == 1 || !slices.Contains(parents, parent) || slices.Contains(parents, "") {
 		return true
@@ -123,15 +126,15 @@ func (l *Lane) owns(parent string, parents []string) bool {
 	return parent == slices.Min(parents)
 }
 
-func (c *cursor) madeProgress() { c.failures, c.cleanEnds, c.override = 0, 0, 0 }
+func (c *cursor) madeProgress() { c.failures, c.cleanEnds, c.nextStart = 0, 0, 0 }
 
-// repeats returns the set that handedOut lists.
-func (c *cursor) repeats() map[string]bool {
-	if len(c.handedOut) == 0 {
+// emittedSet returns emittedIDs as a set.
+func (c *cursor) emittedSet() map[string]bool {
+	if len(c.emittedIDs) == 0 {
 		return nil
 	}
 	set := map[string]bool{}
-	for d := (decoder{rest: c.handedOut}); len(d.rest) > 0; {
+	for d := (decoder{rest: c.emittedIDs}); len(d.rest) > 0; {
 		before := d.rest
 		d.bytes()
 		d.bytes()

@@ -52,7 +52,9 @@ func newHistory(r *rand.Rand, placements []string) *history {
 }
 
 func (h *history) add(r *rand.Rand, placement string, start instant) *pastPartition {
-	p := &pastPartition{id: partitionID{placement, fmt.Sprintf("%02x-%d", r.IntN(256), len(h.partitions))}, start: start, end: never}
+	p := &pastPartition{
+		id: partitionID{placement, fmt.Sprintf("%02x-%d", r.IntN(256), len(h.partitions))}, start: start, end: never,
+	}
 	h.partitions = append(h.partitions, p)
 	return p
 }
@@ -63,7 +65,8 @@ func (h *history) commit(r *rand.Rand, live []*pastPartition, at instant, busy f
 		for sequence := range 1 + r.IntN(3) {
 			p := live[r.IntN(len(live))]
 			p.records = append(p.records, &changestreams.DataChangeRecord{
-				CommitTimestamp: at.time(), ServerTransactionID: transaction, RecordSequence: fmt.Sprint(sequence), PartitionToken: p.id.token,
+				CommitTimestamp: at.time(), ServerTransactionID: transaction, RecordSequence: fmt.Sprint(sequence),
+				PartitionToken: p.id.token,
 			})
 		}
 	}
@@ -88,14 +91,20 @@ func (h *history) reshape(r *rand.Rand, live []*pastPartition, at instant) []*pa
 			switch {
 			case !h.mutable:
 				parent.records = append(parent.records, &changestreams.ChildPartitionsRecord{
-					StartTimestamp:  at.time(),
-					ChildPartitions: []changestreams.ChildPartition{{Token: child.id.token, ParentPartitionTokens: parentTokens}},
+					StartTimestamp: at.time(),
+					ChildPartitions: []changestreams.ChildPartition{{
+						Token: child.id.token, ParentPartitionTokens: parentTokens,
+					}},
 				})
 			case i == 0 || r.IntN(20) == 0:
 				h.sharedTokens = h.sharedTokens || i > 0
 				parent.records = append(parent.records,
-					&changestreams.PartitionStartRecord{StartTimestamp: at.time(), PartitionTokens: []string{child.id.token}},
-					&changestreams.PartitionEventRecord{CommitTimestamp: at.time(), MovedOutTo: []string{child.id.token}})
+					&changestreams.PartitionStartRecord{
+						StartTimestamp: at.time(), PartitionTokens: []string{child.id.token},
+					},
+					&changestreams.PartitionEventRecord{
+						CommitTimestamp: at.time(), MovedOutTo: []string{child.id.token},
+					})
 			}
 		}
 	}
@@ -117,11 +126,11 @@ func (h *history) find(id partitionID) *pastPartition {
 	return h.partitions[slices.IndexFunc(h.partitions, func(p *pastPartition) bool { return p.id == id })]
 }
 
-func (h *history) aliveAt(r *rand.Rand, at instant) []listed {
-	var alive []listed
+func (h *history) aliveAt(r *rand.Rand, at instant) []listedPartition {
+	var alive []listedPartition
 	for _, p := range h.partitions {
 		if p.start <= at && at < p.end {
-			alive = append(alive, listed{p.id, at})
+			alive = append(alive, listedPartition{p.id, at})
 		}
 	}
 	r.Shuffle(len(alive), func(i, j int) { alive[i], alive[j] = alive[j], alive[i] })

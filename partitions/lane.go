@@ -19,7 +19,7 @@ type Lane struct {
 	windows []*window
 	// next is where the next window starts.
 	next instant
-	// reached is the highest frontier reported, which is never taken back.
+	// reached is the highest frontier reported. It never falls.
 	reached instant
 	// digests are those not yet taken.
 	digests []Digest
@@ -30,40 +30,41 @@ type Lane struct {
 
 	// waiting are the cursors that have no query open.
 	waiting []*cursor
-	// observed is the latest timestamp seen, which Spanner's clock has passed.
-	observed instant
-	counts   Counts
+	// latestSeen is the latest timestamp seen, which Spanner's clock has passed.
+	latestSeen instant
+	counts     Counts
 }
 
 // window covers [start, end).
 type window struct {
 	start, end instant
-	// listing stands for the initial query, and is nil once that has answered.
+	// listing is the cursor of the initial query, which lists the partitions. It is nil once that has answered.
 	listing *cursor
 	// cursors has every partition taken in this window. A finished one maps to
 	// nil, so that a second announcement does not start it again.
 	cursors map[partitionID]*cursor
-	open    int
-	// overrun is set once any partition was read to the end of the window.
-	overrun bool
+	// open counts the cursors that are not finished.
+	open int
+	// reachedEnd is set once any partition was read to the end of the window.
+	reachedEnd bool
 }
 
 type partitionID struct{ placement, token string }
 
-// listed is a partition named by an initial query.
-type listed struct {
+// listedPartition is a partition named by an initial query.
+type listedPartition struct {
 	id    partitionID
 	start instant
 }
 
-// Digest sums up the partitions that a lane was told of at a window's start.
-// Lanes share them out by rank, so if two digests differ some may go unread.
+// Digest is a hash of the partitions that a lane was told of at a window's start.
+// Lanes share them out by their place in that list, so if two digests differ some may go unread.
 type Digest struct {
 	WindowStart time.Time
 	Sum         int64
 }
 
-// Frontier is how far a lane has come: every change before Time was handed out.
+// Frontier is how far a lane has come: every change before Time was emitted.
 type Frontier struct {
 	Time time.Time
 	// Laggard is the token of the partition that holds Time back, if one does.
@@ -80,7 +81,7 @@ type Counts struct {
 // NewLane returns a lane at the start of its plan.
 func NewLane(plan Plan) *Lane {
 	start := instantOf(plan.Start)
-	return &Lane{plan: plan, next: start, reached: start, observed: instantOf(plan.PlannedAt)}
+	return &Lane{plan: plan, next: start, reached: start, latestSeen: instantOf(plan.PlannedAt)}
 }
 
 // Done reports whether the whole plan was read.
@@ -123,9 +124,11 @@ func (l *Lane) TakeCounts() Counts {
 
 // queries returns the queries to open now.
 func (l *Lane) queries(now instant) []*query {
-	now = max(now, l.observed)
+	now = max(now, l.latestSeen)
 	if l.nextWindowAt() <= now {
-		l.openWindow()
+		w := l.addWindow(l.next, l.plan.windowEnd(l.next))
+		l.next = w.end
+		l.awaitListing(w)
 	}
 	var queries []*query
 	for _, c := range l.waiting {
@@ -136,7 +139,7 @@ func (l *Lane) queries(now instant) []*query {
 	return queries
 }
 
-// nextWindowAt is when the next window may open, or never while that depends on a record.
+// nextWindowAt is when the next window may open. It is never while that must wait for a record or a listing.
 func (l *Lane) nextWindowAt() instant {
 	if l.next >= l.plan.limit() || len(l.windows) >= maxOpenWindows {
 		return never
@@ -145,17 +148,11 @@ func (l *Lane) nextWindowAt() instant {
 		last := l.windows[len(l.windows)-1]
 		// In a backlog the clock has passed every window. Opening them all would only hold the frontier back.
 		inBacklog := last.end <= instantOf(l.plan.PlannedAt)
-		if last.listing != nil || inBacklog && !last.overrun {
+		if last.listing != nil || inBacklog && !last.reachedEnd {
 			return never
 		}
 	}
 	return l.next
-}
-
-func (l *Lane) openWindow() {
-	w := l.addWindow(l.next, l.plan.windowEnd(l.next))
-	l.next = w.end
-	l.awaitListing(w)
 }
 
 func (l *Lane) addWindow(start, end instant) *window {
@@ -170,12 +167,12 @@ func (l *Lane) awaitListing(w *window) {
 }
 
 // listingReceived takes the whole answer of a window's initial queries.
-func (l *Lane) listingReceived(q *query, partitions []listed) {
+func (l *Lane) listingReceived(q *query, partitions []listedPartition) {
 	w := q.cursor.window
-	slices.SortFunc(partitions, func(a, b listed) int {
+	slices.SortFunc(partitions, func(a, b listedPartition) int {
 		return cmp.Or(cmp.Compare(a.id.placement, b.id.placement), cmp.Compare(a.id.token, b.id.token))
 	})
-	partitions = slices.CompactFunc(partitions, func(a, b listed) bool { return a.id == b.id })
+	partitions = slices.CompactFunc(partitions, func(a, b listedPartition) bool { return a.id == b.id })
 
 	hash := sha256.New()
 	for rank, p := range partitions {
@@ -185,7 +182,7 @@ func (l *Lane) listingReceived(q *query, partitions []listed) {
 		}
 		c := l.follow(w, p.id, w.start)
 		if l.plan.FirstStart && w.start == instantOf(l.plan.Start) {
-			c.laterStart = p.start
+			c.listedStart = p.start
 		}
 	}
 	l.digests = append(l.digests, Digest{w.start.time(), int64(binary.BigEndian.Uint64(hash.Sum(nil)))})

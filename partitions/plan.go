@@ -20,7 +20,7 @@ const (
 type Plan struct {
 	// Start and End are inclusive. A zero End means never.
 	Start, End time.Time
-	// FirstStart says that nothing before this read has promised the changes at Start.
+	// FirstStart says that this read resumes no earlier one, so it may begin later than Start if Spanner insists.
 	FirstStart bool
 	// PlannedAt is Spanner's clock when the plan was made.
 	PlannedAt time.Time
@@ -36,7 +36,7 @@ type Plan struct {
 // ResumeAt returns where to start so that everything from position on is read.
 // It lies between two microseconds: a partition that ends exactly at a query's
 // start is not listed, yet may hold changes of that very timestamp.
-func ResumeAt(position time.Time) time.Time { return instantOf(position).between().time() }
+func ResumeAt(position time.Time) time.Time { return instantOf(position).betweenMicroseconds().time() }
 
 // limit is the first instant that the plan does not cover.
 func (p Plan) limit() instant {
@@ -50,7 +50,7 @@ func (p Plan) limit() instant {
 func (p Plan) windowEnd(start instant) instant {
 	backlog := p.PlannedAt.Sub(start.time())
 	length := max(p.Window, min(backlog/4, backlogWindowFactor*p.Window, MaxWindow))
-	return min(start.plus(length).between(), p.limit())
+	return min(start.plus(length).betweenMicroseconds(), p.limit())
 }
 
 // instant is nanoseconds since 1970.
@@ -69,8 +69,8 @@ func (i instant) String() string { return i.time().Format(time.RFC3339Nano) }
 
 func (i instant) plus(d time.Duration) instant { return i + min(instant(d), never-i) }
 
-// between rounds down to half a microsecond, on which no commit falls.
-func (i instant) between() instant {
+// betweenMicroseconds rounds down to the middle of a microsecond, where no commit falls.
+func (i instant) betweenMicroseconds() instant {
 	const half = instant(time.Microsecond / 2)
 	return i - (i+half)%(2*half)
 }

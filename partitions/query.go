@@ -7,11 +7,11 @@ import (
 )
 
 const (
-	// queryMargin is how long a query outlasts its window, waiting for a record that proves the window complete.
+	// queryMargin is how far a query runs past its window, to get a record that proves the window complete.
 	queryMargin = time.Minute
 	// maxQuerySpan stays inside the 30 minutes that a mutable stream allows.
 	maxQuerySpan = 28 * time.Minute
-	// cleanEndsBeforeStep is how often a short query must end with nothing new before that is believed.
+	// cleanEndsBeforeStep is how often a short query must end with nothing new before its span counts as empty.
 	cleanEndsBeforeStep = 4
 )
 
@@ -26,9 +26,9 @@ type query struct {
 	failures int
 
 	cursor *cursor
-	// resumedAt and repeats say which records were handed out before this query.
-	resumedAt instant
-	repeats   map[string]bool
+	// resumedAt and alreadyEmitted say which records were emitted before this query.
+	resumedAt      instant
+	alreadyEmitted map[string]bool
 	// closing is set once child records have begun; children counts those followed.
 	closing  bool
 	children int
@@ -41,7 +41,7 @@ type ending int
 
 const (
 	endedCleanly ending = iota
-	endedByPassingFault
+	endedByTransientError
 	// endedOutsidePartition: the start is not within the partition's life.
 	endedOutsidePartition
 	// endedTooFarAhead: the end is too far from the start.
@@ -49,7 +49,7 @@ const (
 )
 
 func (l *Lane) queryFor(c *cursor, now instant) *query {
-	start := cmp.Or(c.override, c.at)
+	start := cmp.Or(c.nextStart, c.at)
 	// The end comes from the clock, not from the bound: no heartbeat is promised
 	// at a query's end, so only a record past the bound shows that nothing is missing.
 	base := max(now, start)
@@ -59,7 +59,7 @@ func (l *Lane) queryFor(c *cursor, now instant) *query {
 	}
 	c.query = &query{
 		id: c.id, start: start, end: end, bound: c.window.end, failures: c.failures,
-		cursor: c, resumedAt: c.at, repeats: c.repeats(),
+		cursor: c, resumedAt: c.at, alreadyEmitted: c.emittedSet(),
 	}
 	return c.query
 }
@@ -78,11 +78,12 @@ func (l *Lane) queryEnded(q *query, how ending) error {
 		}
 		// A clean end proves nothing: Spanner has been seen to leave out child
 		// records that were due. So read again from the last record. Only where
-		// queries are too short ever to reach a heartbeat is a stretch stepped over.
+		// queries are too short ever to reach a heartbeat does the cursor skip an empty span.
 		if l.shortQueries && q.end == q.start.plus(maxQuerySpan) && c.id.token != "" {
-			if c.cleanEnds++; c.cleanEnds == cleanEndsBeforeStep {
-				c.override, c.cleanEnds, c.failures = q.end, 0, 0
-			}
+			c.cleanEnds++
+		}
+		if c.cleanEnds == cleanEndsBeforeStep {
+			c.nextStart, c.cleanEnds, c.failures = q.end, 0, 0
 		}
 	case endedTooFarAhead:
 		l.shortQueries = true
@@ -90,20 +91,20 @@ func (l *Lane) queryEnded(q *query, how ending) error {
 		// This never means "finished": that would lose the children. Go back instead.
 		switch {
 		case q.start > c.at:
-			c.override = 0
+			c.nextStart = 0
 		case q.start > c.from:
-			c.override = c.from
-		case c.laterStart > c.at:
-			c.from = min(c.laterStart, c.window.end)
-			c.at, c.laterStart = c.from, 0
+			c.nextStart = c.from
+		case c.listedStart > c.at:
+			c.from = min(c.listedStart, c.window.end)
+			c.at, c.listedStart = c.from, 0
 			if c.at == c.window.end {
 				l.finish(c)
 				return nil
 			}
 		default:
-			return fmt.Errorf("partition %s cannot be read from %v, so changes after that time may be missing", q.id.token, q.start)
+			return fmt.Errorf("partition %s cannot be read from %v, so changes after that time may be missing",
+				q.id.token, q.start)
 		}
-	case endedByPassingFault:
 	}
 	c.query = nil
 	c.failures++

@@ -14,16 +14,16 @@ import (
 )
 
 const (
-	// bufferBytes bounds the records decoded but not yet handed out, by their size on the wire.
+	// bufferBytes bounds the records decoded but not yet emitted, by their size on the wire.
 	bufferBytes = 2 << 20
 	batchBytes  = 128 << 10
-	// queuedEvents lets heartbeats, which weigh nothing, queue up without a wake-up each.
+	// queuedEvents lets many small events, such as heartbeats, be applied in one wake-up.
 	queuedEvents = 1024
-	// routineClockFailures is how often Spanner may refuse a time as ahead of its clock before that counts as a failure.
+	// routineClockFailures is how often Spanner may refuse a time as too early for its clock before that is reported.
 	routineClockFailures = 9
 )
 
-// Observer hears how a reader's queries fare. It is called from [Reader.Advance], so it must not block.
+// Observer is told when queries fail and recover. It is called from [Reader.Advance], so it must not block.
 type Observer interface {
 	// Failed says that a query will be opened again, having failed so many times in a row.
 	Failed(cause error, failures int)
@@ -58,13 +58,13 @@ type event struct {
 	query   *query
 	records []changestreams.Record
 	bytes   int64
-	listing []listed
+	listing []listedPartition
 	ended   bool
 	err     error
 }
 
-// Batch is news from one partition: no record in it was handed out before, but
-// for those about the partition's own life cycle.
+// Batch holds records of one partition. Its data records were not emitted before.
+// Records that announce or end partitions may be repeats.
 type Batch struct {
 	Token   string
 	Records []changestreams.Record
@@ -101,7 +101,7 @@ func (r *Reader) Wait(ctx context.Context, deadline time.Time) {
 	default:
 	}
 	wake := r.lane.nextWindowAt()
-	if wake <= r.lane.observed {
+	if wake <= r.lane.latestSeen {
 		return
 	}
 	r.timer.Reset(time.Until(min(wake, instantOf(deadline)).time()))
@@ -114,16 +114,13 @@ func (r *Reader) Wait(ctx context.Context, deadline time.Time) {
 }
 
 // Advance applies what has arrived to the lane and opens the queries that follow
-// from it. The lane counts the returned records as handed out. After an error
+// from it. The lane counts the returned records as emitted. After an error
 // the lane is of no further use.
 func (r *Reader) Advance(now time.Time) (Batch, error) {
-	var batch Batch
-	if e := r.pending; e != nil {
-		r.pending = nil
-		var err error
-		if batch, err = r.apply(e); err != nil {
-			return Batch{}, err
-		}
+	batch, err := r.apply(r.pending)
+	r.pending = nil
+	if err != nil {
+		return Batch{}, err
 	}
 	for _, q := range r.lane.queries(instantOf(now)) {
 		r.running.Go(func() { r.run(q) })
@@ -132,6 +129,9 @@ func (r *Reader) Advance(now time.Time) (Batch, error) {
 }
 
 func (r *Reader) apply(e *event) (Batch, error) {
+	if e == nil {
+		return Batch{}, nil
+	}
 	if e.ended {
 		return Batch{}, r.applyEnding(e.query, e.err)
 	}
@@ -144,21 +144,21 @@ func (r *Reader) apply(e *event) (Batch, error) {
 		return Batch{}, nil
 	}
 	r.buffer.Release(e.bytes)
-	news := e.records[:0]
+	fresh := e.records[:0]
 	for _, record := range e.records {
-		isNews, err := r.lane.received(e.query, record)
+		isNew, err := r.lane.received(e.query, record)
 		if err != nil {
 			return Batch{}, err
 		}
-		if isNews {
-			news = append(news, record)
+		if isNew {
+			fresh = append(fresh, record)
 		}
 	}
-	return Batch{Token: e.query.id.token, Records: news, Bytes: e.bytes}, nil
+	return Batch{Token: e.query.id.token, Records: fresh, Bytes: e.bytes}, nil
 }
 
 func (r *Reader) applyEnding(q *query, err error) error {
-	how := endedByPassingFault
+	how := endedByTransientError
 	switch {
 	case err == nil:
 		how = endedCleanly
@@ -167,7 +167,7 @@ func (r *Reader) applyEnding(q *query, err error) error {
 	case errors.Is(err, dao.ErrEndTooFar) && !r.lane.shortQueries:
 		how = endedTooFarAhead
 	case errors.Is(err, dao.ErrEndTooFar), errors.Is(err, dao.ErrStartInFuture):
-		// Our clock is a little ahead of Spanner's, which is worth a word only if it lasts.
+		// Our clock is a little ahead of Spanner's, which is reported only if it lasts.
 		r.observer.Failed(err, max(q.failures-routineClockFailures, 0))
 	case errors.Is(err, errSilent):
 		r.observer.WentSilent(q.id.token)

@@ -20,12 +20,8 @@ var errSilent = errors.New("no record or heartbeat arrived")
 
 // run is the goroutine of one query.
 func (r *Reader) run(q *query) {
-	if q.failures > 0 {
-		select {
-		case <-time.After(retry.Delay(q.failures)):
-		case <-r.ctx.Done():
-			return
-		}
+	if retry.Sleep(r.ctx, retry.Delay(q.failures)) != nil {
+		return
 	}
 	if q.id.token == "" {
 		r.list(q)
@@ -40,11 +36,11 @@ func (r *Reader) list(q *query) {
 		r.send(event{query: q, ended: true, err: err})
 		return
 	}
-	var listing []listed
+	var listing []listedPartition
 	for _, placement := range r.lane.plan.Placements {
 		before := len(listing)
 		add := func(token string, start time.Time) {
-			listing = append(listing, listed{partitionID{placement, token}, instantOf(start)})
+			listing = append(listing, listedPartition{partitionID{placement, token}, instantOf(start)})
 		}
 		_, err := r.read(q, placement, func(results *dao.ChangeStreamResultSet) bool {
 			switch record := results.Record().(type) {
@@ -82,7 +78,7 @@ func (r *Reader) follow(q *query) {
 		}
 		batch = event{query: q, records: make([]changestreams.Record, 0, len(batch.records))}
 	}
-	exhausted, err := r.read(q, q.id.placement, func(results *dao.ChangeStreamResultSet) bool {
+	ended, err := r.read(q, q.id.placement, func(results *dao.ChangeStreamResultSet) bool {
 		record := results.Record()
 		batch.records = append(batch.records, record)
 		batch.bytes += int64(results.Size())
@@ -93,22 +89,22 @@ func (r *Reader) follow(q *query) {
 		return !closed && instantOf(record.Time()) < q.bound
 	})
 	flush()
-	if exhausted {
+	if ended {
 		r.send(event{query: q, ended: true, err: err})
 	}
 }
 
-// read calls visit for each record until it returns false, or else reports how the query ended.
-func (r *Reader) read(q *query, placement string, visit func(*dao.ChangeStreamResultSet) bool) (exhausted bool, err error) {
+// read calls visit for each record until it returns false. It reports whether the query ended first, and how.
+func (r *Reader) read(q *query, placement string, visit func(*dao.ChangeStreamResultSet) bool) (bool, error) {
 	ctx, cancel := context.WithCancelCause(r.ctx)
 	defer cancel(nil)
 	heartbeat := r.lane.plan.Heartbeat
 	results := r.stream.Placement(placement).ChangeStreamQuery(ctx, q.id.token, q.start.time(), q.end.time(), heartbeat)
 	defer results.Close()
 
-	// Patience grows with each failure, so that a huge record on a slow link gets through in the end.
-	patience := max(missedHeartbeats*heartbeat, minSilence) * time.Duration(1+min(q.failures, 10))
-	silence := time.AfterFunc(patience, func() { cancel(errSilent) })
+	// The timeout grows with each failure, so that a huge record on a slow link gets through in the end.
+	timeout := max(missedHeartbeats*heartbeat, minSilence) * time.Duration(1+min(q.failures, 10))
+	silence := time.AfterFunc(timeout, func() { cancel(errSilent) })
 	defer silence.Stop()
 	for waited := true; results.Next(); {
 		// The timer runs only while we wait for Spanner, not while a slow consumer holds us up.
@@ -118,8 +114,9 @@ func (r *Reader) read(q *query, placement string, visit func(*dao.ChangeStreamRe
 		if !visit(results) {
 			return false, nil
 		}
-		if waited = !results.Buffered(); waited {
-			silence.Reset(patience)
+		waited = !results.Buffered()
+		if waited {
+			silence.Reset(timeout)
 		}
 	}
 	if results.Err() != nil && ctx.Err() != nil {

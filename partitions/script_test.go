@@ -1,6 +1,7 @@
 package partitions
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,9 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // TestScripts runs testdata/scripts. A line is an event, a "#" comment, or
@@ -25,7 +25,7 @@ import (
 //	data TOKEN T ID                 and likewise: heartbeat, event, closed TOKEN T
 //	children TOKEN T CHILD:PARENT,...
 //	announce TOKEN T CHILD...
-//	end TOKEN ok|fault|outside|toofar
+//	end TOKEN ok|transient|outside|toofar
 //	frontier | restore
 //
 // A token names its oldest open query; "*" is the initial query.
@@ -37,9 +37,7 @@ func TestScripts(t *testing.T) {
 	for _, path := range paths {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			text, err := os.ReadFile(path)
-			if err != nil {
-				t.Fatal(err)
-			}
+			testenv.Check(t, err)
 			want := strings.Split(strings.TrimSpace(string(text)), "\n")
 			s := &script{t: t}
 			for _, line := range want {
@@ -50,9 +48,7 @@ func TestScripts(t *testing.T) {
 					}
 				}
 			}
-			if diff := cmp.Diff(want, s.got); diff != "" {
-				t.Errorf("-want +got:\n%s", diff)
-			}
+			testenv.Equal(t, s.got, want)
 		})
 	}
 }
@@ -74,12 +70,10 @@ func (s *script) say(format string, args ...any) {
 func (s *script) time(text string) instant {
 	whole, between := strings.CutSuffix(text, "-")
 	seconds, err := strconv.Atoi(whole)
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	testenv.Check(s.t, err)
 	at := origin.plus(time.Duration(seconds) * time.Second)
 	if between {
-		return at.between()
+		return at.betweenMicroseconds()
 	}
 	return at
 }
@@ -115,7 +109,10 @@ func (s *script) do(words []string) {
 	case "list":
 		s.list(args)
 	case "end":
-		endings := map[string]ending{"ok": endedCleanly, "fault": endedByPassingFault, "outside": endedOutsidePartition, "toofar": endedTooFarAhead}
+		endings := map[string]ending{
+			"ok": endedCleanly, "transient": endedByTransientError, "outside": endedOutsidePartition,
+			"toofar": endedTooFarAhead,
+		}
 		err = s.lane.queryEnded(s.query(args[0]), endings[args[1]])
 	case "frontier":
 		frontier := s.lane.Frontier()
@@ -125,9 +122,9 @@ func (s *script) do(words []string) {
 		s.lane, err = RestoreLane(s.lane.plan, s.lane.Checkpoint())
 		s.open = nil
 	default:
-		var isNews bool
-		isNews, err = s.lane.received(s.query(args[0]), s.record(words[0], s.time(args[1]).time(), args[2:]))
-		if isNews && words[0] == "data" {
+		var isNew bool
+		isNew, err = s.lane.received(s.query(args[0]), s.record(words[0], s.time(args[1]).time(), args[2:]))
+		if isNew && words[0] == "data" {
 			s.say("emit %s", args[2])
 		}
 	}
@@ -139,7 +136,7 @@ func (s *script) do(words []string) {
 	slices.SortStableFunc(opened, func(a, b *query) int { return strings.Compare(a.id.token, b.id.token) })
 	for _, q := range opened {
 		s.open = append(s.open, q)
-		s.say("open %s from %s to %s", strings.Replace("*"+q.id.token, "*", "", min(len(q.id.token), 1)), spell(q.start), spell(q.end))
+		s.say("open %s from %s to %s", cmp.Or(q.id.token, "*"), spell(q.start), spell(q.end))
 	}
 	if s.lane.Done() {
 		s.say("done")
@@ -165,11 +162,12 @@ func (s *script) plan(args []string) {
 
 func (s *script) list(args []string) {
 	q := s.query("*")
-	var listing []listed
+	var listing []listedPartition
 	for _, arg := range args {
-		p := listed{start: q.start}
+		p := listedPartition{start: q.start}
 		token, start, named := strings.Cut(arg, "@")
-		if p.id.token = token; named {
+		p.id.token = token
+		if named {
 			p.start = s.time(start)
 		}
 		listing = append(listing, p)

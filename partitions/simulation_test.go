@@ -19,9 +19,12 @@ var (
 )
 
 // TestSimulation reads random histories with random lanes, windows, faults,
-// checkpoints, failed bundles and restarts. Every change must be handed out
+// checkpoints, failed bundles and restarts. Every change must be emitted
 // once, and never behind the frontier.
 func TestSimulation(t *testing.T) {
+	if testing.Short() {
+		*seeds = min(*seeds, 200)
+	}
 	changes := 0
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		s := newSimulation(uint64(seed), false)
@@ -89,7 +92,7 @@ func newSimulation(seed uint64, tracing bool) *simulation {
 	start := min(onGrain(origin), onGrain(origin))
 	s.plan.End = max(onGrain(start), onGrain(start)).time()
 	if s.history.mutable && start > origin {
-		start = start.between() // Spanner cannot list a partition at the instant of its end record
+		start = start.betweenMicroseconds() // Spanner cannot list a partition at the instant of its end record
 	}
 	s.plan.Start, s.plan.FirstStart, s.plan.Heartbeat = start.time(), true, time.Second
 	s.now = onGrain(start).plus(time.Microsecond)
@@ -132,7 +135,8 @@ func (s *simulation) run() error {
 			}
 			at := instantOf(data.CommitTimestamp)
 			if wanted := start <= at && at < s.plan.limit(); wanted != (s.delivered[data] > 0) {
-				return fmt.Errorf("%s of %v in %s was handed out %d times", data.ServerTransactionID, at, p.id.token, s.delivered[data])
+				return fmt.Errorf("%s of %v in %s was emitted %d times", data.ServerTransactionID, at, p.id.token,
+					s.delivered[data])
 			}
 		}
 	}
@@ -184,7 +188,7 @@ func (s *simulation) commitBundle(l *simulatedLane) error {
 	for _, record := range l.bundle {
 		s.delivered[record]++
 		if s.delivered[record] > 1 && (!s.history.sharedTokens || len(s.lanes) == 1) {
-			return fmt.Errorf("%s of %v was handed out twice", record.ServerTransactionID, record.CommitTimestamp)
+			return fmt.Errorf("%s of %v was emitted twice", record.ServerTransactionID, record.CommitTimestamp)
 		}
 	}
 	for _, digest := range l.TakeDigests() {
@@ -235,7 +239,7 @@ func (s *simulation) serve(l *simulatedLane, q *openQuery) (bool, error) {
 	case q.start > q.end:
 		return true, fmt.Errorf("a query from %v to %v", q.start, q.end)
 	case q.start > s.now || s.r.Float64() < s.faultRate/2:
-		return end(endedByPassingFault)
+		return end(endedByTransientError)
 	case s.capped && q.end > q.start.plus(30*time.Minute):
 		return end(endedTooFarAhead)
 	case q.id.token == "":
@@ -275,9 +279,10 @@ func (s *simulation) serve(l *simulatedLane, q *openQuery) (bool, error) {
 	if s.r.IntN(8) == 0 {
 		l.watermark = instantOf(l.Frontier().Time)
 	}
-	isNews, err := l.received(q.query, record)
-	if data, ok := record.(*changestreams.DataChangeRecord); ok && isNews {
-		if l.bundle = append(l.bundle, data); q.sent < l.watermark {
+	isNew, err := l.received(q.query, record)
+	if data, ok := record.(*changestreams.DataChangeRecord); ok && isNew {
+		l.bundle = append(l.bundle, data)
+		if q.sent < l.watermark {
 			return true, fmt.Errorf("a change of %v is behind the frontier %v", q.sent, l.watermark)
 		}
 	}

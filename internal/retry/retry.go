@@ -3,7 +3,6 @@ package retry
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -17,31 +16,19 @@ const (
 	Unlimited = 0
 )
 
-func policy() *backoff.ExponentialBackOff {
-	policy := &backoff.ExponentialBackOff{
-		InitialInterval:     20 * time.Millisecond,
-		MaxInterval:         3 * time.Second,
-		Multiplier:          2.5,
-		RandomizationFactor: 0.3,
-	}
-	policy.Reset()
-	return policy
-}
-
 // Do runs operation until it succeeds, fails with an error that is not transient, or runs out of attempts.
-func Do[T any](ctx context.Context, attempts uint, isTransient func(error) bool, operation func() (T, error)) (T, error) {
-	result, err := backoff.Retry(ctx, func() (T, error) {
+func Do[T any](
+	ctx context.Context, attempts uint, isTransient func(error) bool, operation func() (T, error),
+) (T, error) {
+	for attempt := 1; ; attempt++ {
 		result, err := operation()
-		if err != nil && !isTransient(err) {
-			err = backoff.Permanent(err)
+		if err == nil || !isTransient(err) || uint(attempt) == attempts {
+			return result, err
 		}
-		return result, err
-	}, backoff.WithBackOff(policy()), backoff.WithMaxTries(attempts), backoff.WithMaxElapsedTime(0))
-	// On the last attempt the library leaves its wrapper on, which would stop an outer Do.
-	if permanent, ok := errors.AsType[*backoff.PermanentError](err); ok {
-		err = permanent.Err
+		if err := Sleep(ctx, Delay(attempt)); err != nil {
+			return result, err
+		}
 	}
-	return result, err
 }
 
 // UntilAvailable is [Do] with no limit on attempts. It reports a lasting failure to outage.
@@ -66,19 +53,22 @@ func UntilAvailable[T any](
 
 // Delay returns the pause after that many failures in a row.
 func Delay(failures int) (delay time.Duration) {
-	policy := policy()
+	policy := backoff.ExponentialBackOff{
+		InitialInterval: 20 * time.Millisecond, MaxInterval: 3 * time.Second, Multiplier: 2.5, RandomizationFactor: 0.3,
+	}
 	for range min(failures, 16) {
 		delay = policy.NextBackOff()
 	}
 	return delay
 }
 
-// Sleep waits for the pause, or until ctx ends.
+// Sleep waits for the pause, or until ctx ends. It returns an error if ctx has ended.
 func Sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(pause):
-		return nil
+	if pause > 0 {
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
 	}
+	return context.Cause(ctx)
 }

@@ -18,7 +18,8 @@ func isTransient(err error) bool { return errors.Is(err, errTransient) }
 func script(failures int, last error) func() (int, error) {
 	calls := 0
 	return func() (int, error) {
-		if calls++; calls <= failures {
+		calls++
+		if calls <= failures {
 			return calls, errTransient
 		}
 		return calls, last
@@ -40,7 +41,6 @@ func TestDoStopsAtSuccessALastingErrorOrTheLastAttempt(t *testing.T) {
 			{retry.Unlimited, 5000, 5001, nil, nil},
 		} {
 			calls, err := retry.Do(t.Context(), c.attempts, isTransient, script(c.failures, c.last))
-			// A wrapper left on a lasting error would stop an outer Do that takes it for transient.
 			if calls != c.calls || !errors.Is(err, c.want) || errors.Unwrap(err) != nil {
 				t.Errorf("%+v: %d calls, %#v", c, calls, err)
 			}
@@ -48,7 +48,7 @@ func TestDoStopsAtSuccessALastingErrorOrTheLastAttempt(t *testing.T) {
 	})
 }
 
-func TestBrieflyGivesUpWithinASecond(t *testing.T) {
+func TestAStartUpGivesUpWithinASecond(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		_, err := retry.Do(t.Context(), retry.StartupAttempts, isTransient, script(100, nil))
@@ -58,7 +58,7 @@ func TestBrieflyGivesUpWithinASecond(t *testing.T) {
 	})
 }
 
-func TestForEverEndsWithTheContextsCause(t *testing.T) {
+func TestUnlimitedAttemptsEndWithTheContextsCause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeoutCause(t.Context(), time.Minute, errLasting)
 		defer cancel()
@@ -71,11 +71,14 @@ func TestForEverEndsWithTheContextsCause(t *testing.T) {
 }
 
 func TestDelaysGrowToALimitWithJitter(t *testing.T) {
-	for failures, middle := range map[int]time.Duration{0: 0, 1: 20 * time.Millisecond, 3: 125 * time.Millisecond, 7: 3 * time.Second, 1 << 30: 3 * time.Second} {
+	for failures, middle := range map[int]time.Duration{
+		0: 0, 1: 20 * time.Millisecond, 3: 125 * time.Millisecond, 7: 3 * time.Second, 1 << 30: 3 * time.Second,
+	} {
 		seen := map[time.Duration]bool{}
 		for range 100 {
 			delay := retry.Delay(failures)
-			if seen[delay] = true; (delay - middle).Abs() > middle/3 {
+			seen[delay] = true
+			if (delay - middle).Abs() > middle/3 {
 				t.Fatalf("after %d failures: %v", failures, delay)
 			}
 		}
