@@ -7,6 +7,7 @@ import (
 
 	"cloud.google.com/go/spanner"
 
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/benchtest"
 )
 
@@ -30,17 +31,18 @@ func BenchmarkRead(b *testing.B) {
 					for bytes = 0; results.Next(); records++ {
 						bytes += results.Size()
 					}
-					must(b, results.Err())
+					testenv.Check(b, results.Err())
 					return records
 				})
 				b.ReportMetric(float64(bytes)/benchtest.Records, "wire-B/record")
 			})
 			b.Run("official", func(b *testing.B) {
 				benchtest.PerRecord(b, func() (records int) {
-					must(b, client.Single().Query(b.Context(), q.statement(d.Stream())).Do(func(*spanner.Row) error {
-						records++
-						return nil
-					}))
+					testenv.Check(b,
+						client.Single().Query(b.Context(), q.statement(d.Stream())).Do(func(*spanner.Row) error {
+							records++
+							return nil
+						}))
 					return records
 				})
 			})

@@ -23,6 +23,11 @@ const (
 
 const defaultRetention = 7 * 24 * time.Hour
 
+var (
+	postgresOption = []string{"database_dialect", "POSTGRESQL"}
+	retentionUnits = map[byte]time.Duration{'D': 24 * time.Hour, 'H': time.Hour, 'M': time.Minute, 'S': time.Second}
+)
+
 // StreamInfo describes a change stream.
 type StreamInfo struct {
 	Source changestreams.Source
@@ -56,9 +61,11 @@ func (s StreamInfo) Alter(option, value string) string {
 // Grants returns the statements that let a database role read the stream.
 func (s StreamInfo) Grants(role string) string {
 	if s.Dialect == PostgreSQL {
-		return fmt.Sprintf("GRANT SELECT ON CHANGE STREAM %s TO %s; GRANT EXECUTE ON FUNCTION spanner.%s TO %[2]s", spellPostgres(s.Name), role, spellPostgres(s.function("")))
+		return fmt.Sprintf("GRANT SELECT ON CHANGE STREAM %s TO %s; GRANT EXECUTE ON FUNCTION spanner.%s TO %[2]s",
+			spellPostgres(s.Name), role, spellPostgres(s.function("")))
 	}
-	return fmt.Sprintf("GRANT SELECT ON CHANGE STREAM %s TO ROLE %s; GRANT EXECUTE ON TABLE FUNCTION %s TO ROLE %[2]s", s.Name, role, s.function(""))
+	return fmt.Sprintf("GRANT SELECT ON CHANGE STREAM %s TO ROLE %s; GRANT EXECUTE ON TABLE FUNCTION %s TO ROLE %[2]s",
+		s.Name, role, s.function(""))
 }
 
 // spellPostgres quotes a name only if it must.
@@ -102,29 +109,27 @@ func (d *ChangeStreamDao) describeStream(ctx context.Context) (StreamInfo, error
 		return info, err
 	}
 	all := "`all`"
-	if slices.ContainsFunc(options, func(o []string) bool { return o[0] == "database_dialect" && o[1] == "POSTGRESQL" }) {
+	if slices.ContainsFunc(options, func(o []string) bool { return slices.Equal(o, postgresOption) }) {
 		info.Dialect, all = PostgreSQL, `"all"`
 	}
 	streams, err := d.view(ctx, "change_streams", "change_stream_name, "+all)
 	if err != nil {
 		return info, err
 	}
-	config := d.connections.config
-	stream, err := findStream(streams, config)
+	stream, err := findStream(streams, d.config)
 	if err != nil {
 		return info, err
 	}
 	info.Name, info.watchesAll = strings.Clone(stream[0]), isTrue(stream[1])
-	info.Source = changestreams.NewSource(config.Database, info.Name)
-	if options, err = d.view(ctx, "change_stream_options", "change_stream_name, option_name, option_value"); err != nil {
-		return info, err
-	}
+	info.Source = changestreams.NewSource(d.config.Database, info.Name)
+	options, err = d.view(ctx, "change_stream_options", "change_stream_name, option_name, option_value")
 	for _, option := range options {
-		if option[0] == info.Name {
-			if err := info.setOption(strings.ToLower(option[1]), strings.ToUpper(strings.Trim(option[2], `'"`))); err != nil {
-				return info, err
-			}
+		if err == nil && option[0] == info.Name {
+			err = info.setOption(strings.ToLower(option[1]), strings.ToUpper(strings.Trim(option[2], `'"`)))
 		}
+	}
+	if err != nil {
+		return info, err
 	}
 	info.Placements, err = d.placements(ctx, info)
 	return info, err
@@ -137,7 +142,8 @@ func findStream(streams [][]string, config Config) ([]string, error) {
 		if stream[0] == config.Stream {
 			return stream, nil
 		}
-		if names = append(names, stream[0]); strings.EqualFold(stream[0], config.Stream) {
+		names = append(names, stream[0])
+		if strings.EqualFold(stream[0], config.Stream) {
 			alike = append(alike, stream)
 		}
 	}
@@ -146,14 +152,18 @@ func findStream(streams [][]string, config Config) ([]string, error) {
 	case len(alike) == 1:
 		return alike[0], nil
 	case len(alike) > 1:
-		return nil, fmt.Errorf("change stream %q could be %q or %q: spell it exactly", config.Stream, alike[0][0], alike[1][0])
+		return nil, fmt.Errorf("change stream %q could be %q or %q: spell it exactly",
+			config.Stream, alike[0][0], alike[1][0])
 	case config.DatabaseRole != "":
-		return nil, fmt.Errorf("role %q sees no change stream %q (it sees: %s): check the name, and GRANT SELECT ON CHANGE STREAM and EXECUTE on its read function",
+		return nil, fmt.Errorf("role %q sees no change stream %q (it sees: %s): "+
+			"check the name, and GRANT SELECT ON CHANGE STREAM and EXECUTE on its read function",
 			config.DatabaseRole, config.Stream, cmp.Or(strings.Join(names, ", "), "none"))
 	case len(names) == 0:
-		return nil, fmt.Errorf("there is no change stream %q, nor any other: make one with CREATE CHANGE STREAM name FOR ALL", config.Stream)
+		return nil, fmt.Errorf("there is no change stream %q, nor any other: "+
+			"make one with CREATE CHANGE STREAM name FOR ALL", config.Stream)
 	default:
-		return nil, fmt.Errorf("there is no change stream %q; the database has %s", config.Stream, strings.Join(names, ", "))
+		return nil, fmt.Errorf("there is no change stream %q; the database has %s",
+			config.Stream, strings.Join(names, ", "))
 	}
 }
 
@@ -169,7 +179,7 @@ func (s *StreamInfo) setOption(name, value string) error {
 	case strings.HasPrefix(name, "exclude_") && isTrue(value):
 		s.Exclusions = append(s.Exclusions, name)
 	case name == "retention_period":
-		unit := map[byte]time.Duration{'D': 24 * time.Hour, 'H': time.Hour, 'M': time.Minute, 'S': time.Second}[value[len(value)-1]]
+		unit := retentionUnits[value[len(value)-1]]
 		count, err := strconv.ParseFloat(value[:len(value)-1], 64)
 		if err != nil || unit == 0 {
 			return fmt.Errorf("the stream's retention_period %q is not a number of d, h, m or s", value)
@@ -184,7 +194,8 @@ func (d *ChangeStreamDao) CheckPlacements(ctx context.Context, known []string) e
 	placements, err := d.placements(ctx, d.stream)
 	for _, placement := range placements {
 		if !slices.Contains(known, placement) {
-			return fmt.Errorf("the stream has gained the placement %s: start the job again, rewound to when that was made", placement)
+			return fmt.Errorf("the stream has gained the placement %s: "+
+				"start the job again, rewound to when that was made", placement)
 		}
 	}
 	return err
@@ -216,7 +227,8 @@ func (d *ChangeStreamDao) placements(ctx context.Context, info StreamInfo) ([]st
 		}
 	}
 	if len(placements) == 0 {
-		return nil, fmt.Errorf("change stream %s has a read function for each placement, but none is visible: grant EXECUTE on them", info.Name)
+		return nil, fmt.Errorf("change stream %s has a read function for each placement, "+
+			"but none is visible: grant EXECUTE on them", info.Name)
 	}
 	slices.Sort(placements)
 	return slices.Compact(placements), nil

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/spanbeam/spanbeam/changestreams"
 )
@@ -35,6 +37,25 @@ type describedType struct {
 type typeCache struct {
 	sets  cache[*columnSet]
 	types cache[describedType]
+	// lastMetadata is shared by the thousands of change stream queries, which all get the same.
+	lastMetadata atomic.Pointer[parsedMetadata]
+}
+
+type parsedMetadata struct {
+	encoded  string
+	metadata *spannerpb.ResultSetMetadata
+}
+
+func (c *typeCache) parseMetadata(f *firstError, encoded []byte) *spannerpb.ResultSetMetadata {
+	if last := c.lastMetadata.Load(); last != nil && last.encoded == string(encoded) {
+		return last.metadata
+	}
+	metadata := &spannerpb.ResultSetMetadata{}
+	f.fail(proto.Unmarshal(encoded, metadata))
+	if f.err == nil {
+		c.lastMetadata.Store(&parsedMetadata{string(encoded), metadata})
+	}
+	return metadata
 }
 
 type cache[T any] struct {
@@ -53,7 +74,8 @@ func (c *cache[T]) get(key []byte) (T, bool) {
 func (c *cache[T]) put(key string, entry T) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.bytes += len(key); c.entries == nil || c.bytes > maxCacheBytes {
+	c.bytes += len(key)
+	if c.entries == nil || c.bytes > maxCacheBytes {
 		c.entries, c.bytes = map[string]T{}, len(key)
 	}
 	c.entries[key] = entry
@@ -70,13 +92,13 @@ func (c *typeCache) addSet(encoded []byte, types []changestreams.ColumnType) *co
 }
 
 func (c *typeCache) describe(f *firstError, encoded []byte, parse func([]byte) (describedType, error)) describedType {
-	described, ok := c.types.get(encoded)
-	if !ok {
-		var err error
-		if described, err = parse(encoded); err != nil {
-			f.fail(fmt.Errorf("a column's type: %w", err))
-			return described
-		}
+	if described, ok := c.types.get(encoded); ok {
+		return described
+	}
+	described, err := parse(encoded)
+	if err != nil {
+		f.fail(fmt.Errorf("a column's type: %w", err))
+	} else {
 		c.types.put(string(encoded), described)
 	}
 	return described

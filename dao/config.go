@@ -93,16 +93,19 @@ func (c Config) directedReads() (*spannerpb.DirectedReadOptions, error) {
 	if len(c.DirectedReads) > maxReplicas {
 		return nil, fmt.Errorf("directed reads take at most %d replicas", maxReplicas)
 	}
-	var included, excluded []*spannerpb.DirectedReadOptions_ReplicaSelection
+	var included, excluded []*replicaSelection
 	for _, entry := range c.DirectedReads {
 		text, exclude := strings.CutPrefix(strings.TrimSpace(entry), "!")
 		location, typeName, hasType := strings.Cut(text, ":")
-		replica := &spannerpb.DirectedReadOptions_ReplicaSelection{Location: strings.ToLower(strings.TrimSpace(location))}
-		if replica.Type = replicaType(typeName); !hasType && replicaType(location) != 0 {
-			replica.Location, replica.Type = "", replicaType(location)
+		if !hasType && replicaType(location) != 0 {
+			location, typeName = "", location
+		}
+		replica := &replicaSelection{
+			Location: strings.ToLower(strings.TrimSpace(location)), Type: replicaType(typeName),
 		}
 		if replica.Type == 0 && (hasType || replica.Location == "") {
-			return nil, fmt.Errorf("directed read %q is not LOCATION, TYPE or LOCATION:TYPE, where TYPE is read-only or read-write", entry)
+			return nil, fmt.Errorf(
+				"directed read %q is not LOCATION, TYPE or LOCATION:TYPE, where TYPE is read-only or read-write", entry)
 		}
 		if exclude {
 			excluded = append(excluded, replica)
@@ -124,15 +127,19 @@ func (c Config) directedReads() (*spannerpb.DirectedReadOptions, error) {
 	}
 }
 
+type replicaSelection = spannerpb.DirectedReadOptions_ReplicaSelection
+
 func replicaType(name string) spannerpb.DirectedReadOptions_ReplicaSelection_Type {
-	return spannerpb.DirectedReadOptions_ReplicaSelection_Type(spannerpb.DirectedReadOptions_ReplicaSelection_Type_value[enumSpelling(name)])
+	number := spannerpb.DirectedReadOptions_ReplicaSelection_Type_value[enumSpelling(name)]
+	return spannerpb.DirectedReadOptions_ReplicaSelection_Type(number)
 }
 
 func enumSpelling(name string) string {
 	return strings.ReplaceAll(strings.ToUpper(strings.TrimSpace(name)), "-", "_")
 }
 
-// tag does itself what Spanner would do silently, so that two jobs never end up with one tag.
+// tag returns a request tag. Spanner silently shortens and cleans tags, which could give two
+// jobs the same one, so a tag that needs either ends in a hash of the job's name.
 func (c Config) tag(action string) string {
 	job := cmp.Or(c.JobName, "spanbeam")
 	whole := "action=" + action + ", job=" + job

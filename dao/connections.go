@@ -22,7 +22,7 @@ import (
 
 const (
 	// Google's front end runs 100 calls on a connection and silently queues the rest.
-	// The margin is for cancelled calls that it has yet to hear of.
+	// The margin is for calls that we have cancelled and it still counts.
 	callsPerConnection = 90
 	sessionLifetime    = 6 * 24 * time.Hour
 
@@ -71,23 +71,26 @@ func (c *connections) begin(ctx context.Context) (call, error) {
 	if err != nil {
 		return call{}, err
 	}
-	ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(ctx, "google-cloud-resource-prefix", c.config.Database))
+	ctx = metadata.AppendToOutgoingContext(ctx, "google-cloud-resource-prefix", c.config.Database)
+	ctx, cancel := context.WithCancel(ctx)
 	begun := call{ctx: ctx, client: conn.client, end: func() {
 		cancel()
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		conn.calls--
 	}}
-	if begun.session, err = c.currentSession(ctx, conn.client); err != nil {
+	begun.session, err = c.currentSession(ctx, conn.client)
+	if err != nil {
 		begun.end()
 		return call{}, err
 	}
 	return begun, nil
 }
 
-// failed explains the error of a call, and has a lost session replaced.
+// failed classifies the error of a call. If the session is lost, the next call makes another.
 func (c *connections) failed(made call, err error) error {
-	if err = explain(made.ctx, err); errors.Is(err, errSessionGone) {
+	err = classify(made.ctx, err)
+	if errors.Is(err, errSessionGone) {
 		c.session.CompareAndSwap(made.session, nil)
 	}
 	return err
@@ -106,7 +109,7 @@ func (c *connections) acquire() (*connection, error) {
 		}
 	}
 	// Credentials keep this context for their refreshes, so it must not be a caller's.
-	client, err := spannerapi.NewClient(context.Background(), c.dialOptions(max(int32(widestWindow)>>(3*len(c.pool)), narrowestWindow))...)
+	client, err := spannerapi.NewClient(context.Background(), c.dialOptions()...)
 	if err != nil {
 		return nil, fmt.Errorf("connecting to Spanner: %w", err)
 	}
@@ -114,15 +117,15 @@ func (c *connections) acquire() (*connection, error) {
 	return c.pool[len(c.pool)-1], nil
 }
 
-func (c *connections) dialOptions(window int32) []option.ClientOption {
+func (c *connections) dialOptions() []option.ClientOption {
+	reconnect := backoff.Config{
+		BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 3 * time.Second,
+	}
 	dial := []grpc.DialOption{
-		grpc.WithStaticStreamWindowSize(window),
+		grpc.WithStaticStreamWindowSize(max(int32(widestWindow)>>(3*len(c.pool)), narrowestWindow)),
 		grpc.WithStaticConnWindowSize(8 * widestWindow),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 2 * time.Minute}),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 3 * time.Second},
-			MinConnectTimeout: 20 * time.Second,
-		}),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
 	}
 	options := []option.ClientOption{option.WithTelemetryDisabled(), option.WithUserAgent("spanbeam")}
 	emulator := c.config.Emulator
@@ -158,7 +161,7 @@ func (c *connections) currentSession(ctx context.Context, client *spannerapi.Cli
 		Session:  &spannerpb.Session{Multiplexed: true, CreatorRole: c.config.DatabaseRole},
 	}, gax.WithRetry(nil))
 	if err != nil {
-		return nil, explain(ctx, err)
+		return nil, classify(ctx, err)
 	}
 	current := &session{name: created.GetName(), made: time.Now()}
 	c.session.Store(current)

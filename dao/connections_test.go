@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // callsOf returns the open calls of each connection.
@@ -34,8 +35,11 @@ type sessionCounter struct {
 	stall atomic.Bool
 }
 
-func (s *sessionCounter) CreateSession(ctx context.Context, request *spannerpb.CreateSessionRequest) (*spannerpb.Session, error) {
-	if s.asked.Add(1); s.stall.Load() {
+func (s *sessionCounter) CreateSession(
+	ctx context.Context, request *spannerpb.CreateSessionRequest,
+) (*spannerpb.Session, error) {
+	s.asked.Add(1)
+	if s.stall.Load() {
 		<-ctx.Done()
 	}
 	if !request.GetSession().GetMultiplexed() {
@@ -66,16 +70,16 @@ func TestAThousandQueriesAreOpenAtOnceAndLeaveNothingBehind(t *testing.T) {
 				return err
 			})
 		}
-		eventually(t, "the server runs every query", func() bool { return server.OpenQueries() == 1000 })
-		equal(t, server.Connections(), 12)
+		awaitCount(t, "open queries", 1000, server.OpenQueries)
+		testenv.Equal(t, server.Connections(), 12)
 		cancel()
-		equal(t, errors.Is(readers.Wait(), context.Canceled), true)
-		equal(t, callsOf(d), slices.Repeat([]int{0}, 12))
-		eventually(t, "the server runs no query", func() bool { return server.OpenQueries() == 0 })
+		testenv.Equal(t, errors.Is(readers.Wait(), context.Canceled), true)
+		testenv.Equal(t, callsOf(d), slices.Repeat([]int{0}, 12))
+		awaitCount(t, "open queries", 0, server.OpenQueries)
 	}
-	equal(t, sessions.asked.Load(), 1)
-	must(t, d.Close())
-	eventually(t, "every connection is closed", func() bool { return server.Connections() == 0 })
+	testenv.Equal(t, sessions.asked.Load(), 1)
+	testenv.Check(t, d.Close())
+	awaitCount(t, "connections", 0, server.Connections)
 	goleak.VerifyNone(t, before)
 }
 
@@ -85,15 +89,15 @@ func TestTheSessionIsRenewedWhenLostOrOld(t *testing.T) {
 
 	server.DropSessions()
 	_, err := q.read(t.Context(), d)
-	equal(t, IsTransient(err), true)
+	testenv.Equal(t, IsTransient(err), true)
 	q.mustRead(t, d)
-	equal(t, sessions.asked.Load(), 2)
+	testenv.Equal(t, sessions.asked.Load(), 2)
 
 	// Spanner keeps a multiplexed session for at least seven days.
 	for days, want := range []int64{2, 2, 2, 2, 2, 2, 3} {
 		d.connections.session.Load().made = time.Now().Add(-time.Duration(days) * 24 * time.Hour)
 		q.mustRead(t, d)
-		equal(t, sessions.asked.Load(), want)
+		testenv.Equal(t, sessions.asked.Load(), want)
 	}
 }
 
@@ -112,13 +116,13 @@ func TestACancelledCallDoesNotWaitForAnothersSession(t *testing.T) {
 		return cancel, ended
 	}
 	cancelFirst, first := call()
-	eventually(t, "the first call asks for a session", func() bool { return sessions.asked.Load() == 2 })
+	awaitCount(t, "requests for a session", 2, func() int { return int(sessions.asked.Load()) })
 	cancelSecond, second := call()
 	cancelSecond()
-	equal(t, errors.Is(<-second, context.Canceled), true)
+	testenv.Equal(t, errors.Is(<-second, context.Canceled), true)
 	cancelFirst()
 	// Had the second call waited, the first would have timed out by now.
-	equal(t, errors.Is(<-first, context.Canceled), true)
+	testenv.Equal(t, errors.Is(<-first, context.Canceled), true)
 }
 
 func TestQueriesWorkAgainAfterDroppedConnections(t *testing.T) {
@@ -128,9 +132,9 @@ func TestQueriesWorkAgainAfterDroppedConnections(t *testing.T) {
 	for results.Next() {
 		server.DropConnections()
 	}
-	equal(t, IsTransient(results.Err()), true)
+	testenv.Equal(t, IsTransient(results.Err()), true)
 	_, err := d.Now(t.Context())
-	must(t, err)
+	testenv.Check(t, err)
 }
 
 func TestTheEmulatorVariableIsTheLastResort(t *testing.T) {
@@ -138,20 +142,21 @@ func TestTheEmulatorVariableIsTheLastResort(t *testing.T) {
 	t.Setenv("SPANNER_EMULATOR_HOST", fallback.Addr())
 	config := configOf(named)
 	open(t, config)
-	equal(t, [2]int{named.Connections(), fallback.Connections()}, [2]int{1, 0})
+	testenv.Equal(t, [2]int{named.Connections(), fallback.Connections()}, [2]int{1, 0})
 	config.Emulator = ""
 	open(t, config)
-	equal(t, [2]int{named.Connections(), fallback.Connections()}, [2]int{1, 1})
+	testenv.Equal(t, [2]int{named.Connections(), fallback.Connections()}, [2]int{1, 1})
 }
 
 func TestAnEndpointIsReachedOverTLS(t *testing.T) {
 	fallback := simulate(t, streamtest.Config{})
 	endpoint, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testenv.Check(t, err)
 	defer endpoint.Close()
 	// No handshake completes, so these made-up credentials are never exchanged for a token.
 	credentials := filepath.Join(t.TempDir(), "credentials.json")
-	must(t, os.WriteFile(credentials, []byte(`{"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}`), 0o600))
+	const user = `{"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}`
+	testenv.Check(t, os.WriteFile(credentials, []byte(user), 0o600))
 	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", credentials)
 	t.Setenv("SPANNER_EMULATOR_HOST", fallback.Addr())
 
@@ -162,12 +167,14 @@ func TestAnEndpointIsReachedOverTLS(t *testing.T) {
 		if conn, err := endpoint.Accept(); err == nil {
 			defer conn.Close()
 			first := make([]byte, 2)
-			if _, _ = conn.Read(first); string(first) == "\x16\x03" {
+			_, _ = conn.Read(first)
+			if string(first) == "\x16\x03" {
 				cancel(errHandshake)
 			}
 		}
 	}()
-	_, err = Open(ctx, Config{Database: fallback.Database(), Stream: fallback.Stream(), Endpoint: endpoint.Addr().String()})
+	_, err = Open(ctx,
+		Config{Database: fallback.Database(), Stream: fallback.Stream(), Endpoint: endpoint.Addr().String()})
 	refused(t, err, errHandshake.Error())
-	equal(t, fallback.Connections(), 0)
+	testenv.Equal(t, fallback.Connections(), 0)
 }

@@ -13,6 +13,7 @@ import (
 
 // ChangeStreamDao queries one change stream. It is safe for concurrent use.
 type ChangeStreamDao struct {
+	config      Config
 	connections *connections
 	stream      StreamInfo
 	placement   string
@@ -27,15 +28,17 @@ func Open(ctx context.Context, config Config) (*ChangeStreamDao, error) {
 		return nil, err
 	}
 	config = config.Normalized()
-	d := &ChangeStreamDao{connections: &connections{config: config, creating: make(chan struct{}, 1)}, types: &typeCache{}}
+	d := &ChangeStreamDao{config: config, types: &typeCache{}}
+	d.connections = &connections{config: config, creating: make(chan struct{}, 1)}
 	priority, _ := config.priority()
 	d.replicas, _ = config.directedReads()
 	d.options = &spannerpb.RequestOptions{Priority: priority, RequestTag: config.tag("change_stream")}
-	var err error
-	if d.stream, err = d.describeStream(ctx); err != nil {
+	stream, err := d.describeStream(ctx)
+	if err != nil {
 		_ = d.Close()
 		return nil, fmt.Errorf("%s: %w", config.Database, err)
 	}
+	d.stream = stream
 	return d, nil
 }
 
@@ -68,22 +71,20 @@ func (d *ChangeStreamDao) Placement(name string) *ChangeStreamDao {
 // partition sends a heartbeat at the given interval.
 //
 // No request is made until the first call of Next. The result must be closed.
-func (d *ChangeStreamDao) ChangeStreamQuery(ctx context.Context, partitionToken string, start, end time.Time, heartbeat time.Duration) *ChangeStreamResultSet {
-	results := &ChangeStreamResultSet{decoder: decoder{source: d.stream.Source, token: partitionToken, cache: d.types}}
-	results.open = func() (*valueStream, error) {
-		request, err := d.changeStreamRequest(partitionToken, start, end, heartbeat)
-		if err != nil {
-			return nil, err
-		}
-		return d.executeSQL(ctx, request)
+func (d *ChangeStreamDao) ChangeStreamQuery(
+	ctx context.Context, partitionToken string, start, end time.Time, heartbeat time.Duration,
+) *ChangeStreamResultSet {
+	return &ChangeStreamResultSet{
+		decoder: decoder{source: d.stream.Source, token: partitionToken, cache: d.types},
+		open:    func() (*valueStream, error) { return d.openQuery(ctx, partitionToken, start, end, heartbeat) },
 	}
-	return results
 }
 
-func (d *ChangeStreamDao) changeStreamRequest(token string, start, end time.Time, heartbeat time.Duration) (*spannerpb.ExecuteSqlRequest, error) {
+func (d *ChangeStreamDao) openQuery(
+	ctx context.Context, token string, start, end time.Time, heartbeat time.Duration,
+) (*valueStream, error) {
 	function := d.stream.function(d.placement)
 	request := &spannerpb.ExecuteSqlRequest{
-		Transaction:         strongRead,
 		Params:              &structpb.Struct{Fields: map[string]*structpb.Value{}},
 		ParamTypes:          map[string]*spannerpb.Type{},
 		RequestOptions:      d.options,
@@ -115,5 +116,5 @@ func (d *ChangeStreamDao) changeStreamRequest(token string, start, end time.Time
 			request.Params.Fields[name] = structpb.NewNullValue()
 		}
 	}
-	return request, nil
+	return d.executeSQL(ctx, request)
 }

@@ -37,12 +37,14 @@ func (d *decoder) decodeMessage(message []byte) {
 			d.fail(errNoToken)
 		}
 		d.add(&changestreams.PartitionStartRecord{
-			StartTimestamp: timeOf(start.GetStartTimestamp()), RecordSequence: start.GetRecordSequence(), PartitionTokens: start.GetPartitionTokens(),
+			StartTimestamp: timeOf(start.GetStartTimestamp()), RecordSequence: start.GetRecordSequence(),
+			PartitionTokens: start.GetPartitionTokens(),
 		}, true)
 	case *spannerpb.ChangeStreamRecord_PartitionEndRecord_:
 		end := r.PartitionEndRecord
 		d.add(&changestreams.PartitionEndRecord{
-			EndTimestamp: timeOf(end.GetEndTimestamp()), RecordSequence: end.GetRecordSequence(), PartitionToken: end.GetPartitionToken(),
+			EndTimestamp: timeOf(end.GetEndTimestamp()), RecordSequence: end.GetRecordSequence(),
+			PartitionToken: end.GetPartitionToken(),
 		}, true)
 	case *spannerpb.ChangeStreamRecord_PartitionEventRecord_:
 		d.add(eventOf(r.PartitionEventRecord), true)
@@ -51,7 +53,8 @@ func (d *decoder) decodeMessage(message []byte) {
 
 func eventOf(event *spannerpb.ChangeStreamRecord_PartitionEventRecord) *changestreams.PartitionEventRecord {
 	record := &changestreams.PartitionEventRecord{
-		CommitTimestamp: timeOf(event.GetCommitTimestamp()), RecordSequence: event.GetRecordSequence(), PartitionToken: event.GetPartitionToken(),
+		CommitTimestamp: timeOf(event.GetCommitTimestamp()), RecordSequence: event.GetRecordSequence(),
+		PartitionToken: event.GetPartitionToken(),
 	}
 	for _, in := range event.GetMoveInEvents() {
 		record.MovedInFrom = append(record.MovedInFrom, in.GetSourcePartitionToken())
@@ -73,6 +76,11 @@ func timeOf(timestamp *timestamppb.Timestamp) time.Time {
 const (
 	columnField = 6
 	modField    = 7
+)
+
+var (
+	modTypeNames     = spannerpb.ChangeStreamRecord_DataChangeRecord_ModType_name
+	captureTypeNames = spannerpb.ChangeStreamRecord_DataChangeRecord_ValueCaptureType_name
 )
 
 func (d *decoder) messageData(message []byte) {
@@ -97,9 +105,9 @@ func (d *decoder) messageData(message []byte) {
 		case modField:
 			mods.extend(before, len(message)-len(rest))
 		case varint | 8:
-			record.ModType = enumName[changestreams.ModType](spannerpb.ChangeStreamRecord_DataChangeRecord_ModType_name, taken.scalar)
+			record.ModType = enumName[changestreams.ModType](modTypeNames, taken.scalar)
 		case varint | 9:
-			record.ValueCaptureType = enumName[changestreams.CaptureType](spannerpb.ChangeStreamRecord_DataChangeRecord_ValueCaptureType_name, taken.scalar)
+			record.ValueCaptureType = enumName[changestreams.CaptureType](captureTypeNames, taken.scalar)
 		case varint | 10:
 			record.NumberOfRecordsInTransaction = int64(int32(taken.scalar))
 		case varint | 11:
@@ -111,10 +119,7 @@ func (d *decoder) messageData(message []byte) {
 		}
 	}
 	encoded := message[columns.from:columns.to]
-	set := d.knownColumns(encoded)
-	if set == nil {
-		set = d.rememberColumns(encoded, d.messageColumns(encoded))
-	}
+	set := d.columnSet(encoded, func() []changestreams.ColumnType { return d.messageColumns(encoded) })
 	record.ColumnTypes = set.types
 	for rest := message[mods.from:mods.to]; len(rest) > 0; {
 		if taken := d.next(&rest); taken.key == modField {

@@ -2,6 +2,7 @@ package dao
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -56,9 +57,7 @@ func (d *decoder) treeData(t tree) {
 			record.TableName = t.text()
 		case "column_types":
 			encoded := t.skip()
-			if set = d.knownColumns(encoded); set == nil {
-				set = d.rememberColumns(encoded, d.treeColumns(t.fork(encoded)))
-			}
+			set = d.columnSet(encoded, func() []changestreams.ColumnType { return d.treeColumns(t.fork(encoded)) })
 		case "mods":
 			for t.enterList(); t.nextItem(); {
 				d.treeMod(t)
@@ -116,19 +115,14 @@ func (d *decoder) treeColumns(t tree) (types []changestreams.ColumnType) {
 	return types
 }
 
+var rowNames = [...]string{keysRow: "keys", newRow: "new_values", oldRow: "old_values"}
+
 func (d *decoder) treeMod(t tree) {
 	var ends modEnds
 	t.enterObject()
 	for name, ok := t.nextField(); ok; name, ok = t.nextField() {
-		var row int
-		switch name {
-		case "keys":
-			row = keysRow
-		case "new_values":
-			row = newRow
-		case "old_values":
-			row = oldRow
-		default:
+		row := slices.Index(rowNames[:], name)
+		if row < 0 {
 			t.skip()
 			continue
 		}
@@ -188,7 +182,7 @@ func (d *decoder) treeChildren(t tree) {
 	d.add(record, len(record.ChildPartitions) > 0)
 }
 
-// treeChild clones the tokens, which outlive their message by far.
+// treeChild clones the tokens, which would otherwise keep their whole message in memory.
 func (d *decoder) treeChild(t tree) (child changestreams.ChildPartition) {
 	t.enterObject()
 	for name, ok := t.nextField(); ok; name, ok = t.nextField() {

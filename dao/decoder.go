@@ -10,7 +10,7 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 )
 
-// decoder turns the rows of one query into records. Kinds of record and fields that it does not know are passed over.
+// decoder turns the rows of one query into records. It skips unknown fields and kinds of record.
 type decoder struct {
 	firstError
 	source changestreams.Source
@@ -46,7 +46,7 @@ const (
 	oldRow
 )
 
-// expect chooses the form by the result's type, which is a surer witness than the catalog.
+// expect chooses the form by the result's type, which is more reliable than the catalog.
 func (d *decoder) expect(column *spannerpb.Type) error {
 	switch column.GetCode() {
 	case spannerpb.TypeCode_ARRAY:
@@ -134,7 +134,8 @@ func (d *decoder) finishDataRecord(record *changestreams.DataChangeRecord) []cha
 				rows[i] = columns[row.from:row.to:row.to]
 			}
 		}
-		record.Mods = append(record.Mods, changestreams.Mod{Keys: rows[keysRow], NewValues: rows[newRow], OldValues: rows[oldRow]})
+		mod := changestreams.Mod{Keys: rows[keysRow], NewValues: rows[newRow], OldValues: rows[oldRow]}
+		record.Mods = append(record.Mods, mod)
 	}
 	clear(d.columns)
 	d.columns, d.ends = d.columns[:0], d.ends[:0]
@@ -142,15 +143,15 @@ func (d *decoder) finishDataRecord(record *changestreams.DataChangeRecord) []cha
 	return columns
 }
 
-// knownColumns returns the columns with this encoding, or nil if they are new.
-func (d *decoder) knownColumns(encoded []byte) *columnSet {
+// columnSet returns the columns with this encoding. It calls parse only if they are new.
+func (d *decoder) columnSet(encoded []byte, parse func() []changestreams.ColumnType) *columnSet {
 	if d.lastColumns == nil || d.lastColumns.encoded != string(encoded) {
 		d.lastColumns, _ = d.cache.sets.get(encoded)
 	}
-	return d.lastColumns
-}
-
-func (d *decoder) rememberColumns(encoded []byte, types []changestreams.ColumnType) *columnSet {
+	if d.lastColumns != nil {
+		return d.lastColumns
+	}
+	types := parse()
 	if d.err != nil {
 		return noColumns
 	}

@@ -8,8 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp/cmpopts"
+
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // oddities are the faults that change how records are sent, but not which.
@@ -20,7 +23,8 @@ var oddities = streamtest.Faults{
 
 func TestTheDecoderAgreesWithGooglesClientOnTheSimulator(t *testing.T) {
 	inEachForm(t, func(t *testing.T, config streamtest.Config) {
-		for _, config.Faults = range []streamtest.Faults{{}, oddities} {
+		for _, faults := range []streamtest.Faults{{}, oddities} {
+			config.Faults = faults
 			server := simulate(t, config)
 			start := server.Now()
 			server.Commit(insertOf(oddID, everyType...), insertOf(2), insertOf(3))
@@ -31,10 +35,10 @@ func TestTheDecoderAgreesWithGooglesClientOnTheSimulator(t *testing.T) {
 			for _, record := range records {
 				kinds[fmt.Sprintf("%T", record)] = true
 			}
-			equal(t, len(kinds), map[bool]int{false: 3, true: 4}[config.Mutable])
+			testenv.Equal(t, len(kinds), map[bool]int{false: 3, true: 4}[config.Mutable])
 			got, want := changesOf(records), server.Changes()
 			slices.SortFunc(got, cs.Change.Compare)
-			equal(t, idsOf(got), idsOf(want))
+			testenv.Equal(t, idsOf(got), idsOf(want))
 		}
 	})
 }
@@ -53,34 +57,34 @@ func commitAndRead(t *testing.T, config streamtest.Config, records ...cs.DataCha
 	return changesOf(query{server.Partitions()[0], at, at}.mustRead(t, open(t, configOf(server))))
 }
 
-// Scenario V1, and the known types of V2.
 func TestValuesArriveExactly(t *testing.T) {
 	inEachForm(t, func(t *testing.T, config streamtest.Config) {
 		got := commitAndRead(t, config, insertOf(oddID, everyType...))[0]
-		equal(t, got.Keys.String(), `{"id":"9007199254740993"}`)
-		equal(t, got.New, everyType, anyOrder)
+		testenv.Equal(t, got.Keys.String(), `{"id":"9007199254740993"}`)
+		testenv.Equal(t, got.New, everyType, anyOrder)
 
 		config.Faults.LooseSpelling = true
 		id, err := commitAndRead(t, config, insertOf(oddID))[0].Get("id").Int64()
-		must(t, err)
-		equal(t, id, oddID)
+		testenv.Check(t, err)
+		testenv.Equal(t, id, oddID)
 	})
 }
 
-// Scenario V2. In a message a type code is a number, which only a descriptor can give the simulator.
+// In a message a type code is a number, which only a descriptor can give the simulator.
 func TestAnUnknownTypeIsKeptAsSent(t *testing.T) {
 	inEachForm(t, func(t *testing.T, config streamtest.Config) {
-		value, descriptor := cs.Value{Type: "GEOGRAPHY", Form: cs.FormLiteral, Text: `{"at":[1.5,null]}`}, `{"code":"GEOGRAPHY","srid":4326}`
+		value := cs.Value{Type: "GEOGRAPHY", Form: cs.FormLiteral, Text: `{"at":[1.5,null]}`}
+		descriptor := `{"code":"GEOGRAPHY","srid":4326}`
 		if config.Mutable {
 			value.Type, descriptor = "99", `{"code":99}`
 		}
 		record := insertOf(1, cs.Col("place", value))
 		record.ColumnTypes[1].Descriptor = descriptor
-		equal(t, commitAndRead(t, config, record)[0].Get("place"), value)
+		testenv.Equal(t, commitAndRead(t, config, record)[0].Get("place"), value)
 	})
 }
 
-// Scenario S6. The simulator refuses stale reads, and the column's type has changed since.
+// The simulator refuses stale reads, and the column's type has changed since.
 func TestOldRecordsAreDecodedByTheirOwnTypes(t *testing.T) {
 	inEachForm(t, func(t *testing.T, config streamtest.Config) {
 		config.CreatedAt = time.Now().Add(-48 * time.Hour)
@@ -96,7 +100,7 @@ func TestOldRecordsAreDecodedByTheirOwnTypes(t *testing.T) {
 		for _, change := range changesOf(query{token, dayAgo, server.Now()}.mustRead(t, open(t, configOf(server)))) {
 			got = append(got, change.Get("body"))
 		}
-		equal(t, got, values)
+		testenv.Equal(t, got, values)
 	})
 }
 
@@ -114,7 +118,8 @@ func TestTextAfterEmbeddedJSONIsRefused(t *testing.T) {
 	for _, embedded := range []string{`{"code":"BOOL"}`, `{"id":"9007199254740993"}`} {
 		// The damaged text is as long as the whole one, so the lengths around it hold.
 		damaged := `{}` + strings.Repeat(" ", len(embedded)-4) + `{}`
-		_, err := decodeRow(rows[1].Type, []byte(strings.Replace(string(marshal(t, rows[1].Value)), embedded, damaged, 1)))
+		_, err := decodeRow(rows[1].Type,
+			[]byte(strings.Replace(string(marshal(t, rows[1].Value)), embedded, damaged, 1)))
 		refused(t, err, "text follows the JSON")
 	}
 }
@@ -124,8 +129,9 @@ func TestRareEncodingsOfAMessage(t *testing.T) {
 	message := []byte("\x78\x01\x0a\x09\x0a\x02\x08\x01\x2a\x01T\x40\x00")
 	for _, encoded := range [][]byte{message, message[2:]} {
 		records, err := decodeRow(protoColumn, stringValue(base64.StdEncoding.AppendEncode(nil, encoded)))
-		must(t, err)
-		equal(t, records, []cs.Record{&cs.DataChangeRecord{CommitTimestamp: time.Unix(1, 0), TableName: "T"}})
+		testenv.Check(t, err)
+		testenv.Equal(t, records, []cs.Record{&cs.DataChangeRecord{CommitTimestamp: time.Unix(1, 0), TableName: "T"}},
+			cmpopts.EquateEmpty())
 	}
 }
 

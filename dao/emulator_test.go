@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // emulated is a database of Google's emulator.
@@ -29,14 +30,15 @@ type emulated struct {
 
 // inEachDialect gives test a database made with one of two schemas, whose statements end in semicolons.
 func inEachDialect(t *testing.T, googleSQL, postgreSQL string, test func(emulated)) {
+	testenv.SkipIfQuick(t)
 	t.Parallel()
 	for dialect, schema := range map[Dialect]string{GoogleSQL: googleSQL, PostgreSQL: postgreSQL} {
 		t.Run(string(dialect), func(t *testing.T) {
 			t.Parallel()
 			e, err := sharedEmulator()
-			must(t, err)
+			testenv.Check(t, err)
 			path, err := e.CreateDatabase(t.Context(), dialect == PostgreSQL, strings.Split(schema, ";")...)
-			must(t, err)
+			testenv.Check(t, err)
 			config := Config{Database: path, Stream: "CHANGES", Emulator: e.Addr()}
 			test(emulated{t, dialect == PostgreSQL, config, officialClient(t, config)})
 		})
@@ -49,14 +51,14 @@ func (e emulated) apply(mutations ...*spanner.Mutation) time.Time {
 	ctx, cancel := context.WithTimeout(e.Context(), 30*time.Second)
 	defer cancel()
 	commit, err := e.client.Apply(ctx, mutations)
-	must(e, err)
+	testenv.Check(e, err)
 	return commit
 }
 
 func (e emulated) alter(statement string) {
 	e.Helper()
 	running, _ := sharedEmulator()
-	must(e, running.UpdateDDL(e.Context(), e.config.Database, statement))
+	testenv.Check(e, running.UpdateDDL(e.Context(), e.config.Database, statement))
 }
 
 // typedColumn is a type in both dialects, a value to write, and what a record must say.
@@ -69,10 +71,12 @@ type typedColumn struct {
 func typedColumns(postgres bool) []typedColumn {
 	const document = `{"n":145688415796432521}`
 	day, noon := civil.Date{Year: 2027, Month: 2, Day: 28}, time.Date(2027, 2, 28, 12, 0, 0, 0, time.UTC)
-	var numeric, json any = big.NewRat(-1999, 100), spanner.NullJSON{Value: map[string]int64{"n": 145688415796432521}, Valid: true}
+	var numeric any = big.NewRat(-1999, 100)
+	var json any = spanner.NullJSON{Value: map[string]int64{"n": 145688415796432521}, Valid: true}
 	wantJSON := cs.JSON(document)
 	if postgres {
-		numeric, json = spanner.PGNumeric{Numeric: "-19.99", Valid: true}, spanner.PGJsonB{Value: json.(spanner.NullJSON).Value, Valid: true}
+		numeric = spanner.PGNumeric{Numeric: "-19.99", Valid: true}
+		json = spanner.PGJsonB{Value: json.(spanner.NullJSON).Value, Valid: true}
 		wantJSON = cs.JSON(strings.ReplaceAll(document, ":", ": "))
 	}
 	text := "é\"\\\n😀"
@@ -112,7 +116,9 @@ func TestEveryTypeOnTheEmulator(t *testing.T) {
 		postgreSQL += fmt.Sprintf(", c%d %s, a%[1]d %[2]s[]", i, c.postgreSQL)
 	}
 	const stream = "; CREATE CHANGE STREAM changes FOR ALL"
-	inEachDialect(t, "CREATE TABLE things (id INT64"+googleSQL+") PRIMARY KEY (id)"+stream, "CREATE TABLE things (id bigint PRIMARY KEY"+postgreSQL+")"+stream, func(e emulated) {
+	googleSQL = "CREATE TABLE things (id INT64" + googleSQL + ") PRIMARY KEY (id)" + stream
+	postgreSQL = "CREATE TABLE things (id bigint PRIMARY KEY" + postgreSQL + ")" + stream
+	inEachDialect(t, googleSQL, postgreSQL, func(e emulated) {
 		full, want := map[string]any{"id": oddID}, cs.Row{}
 		for i, c := range typedColumns(e.postgres) {
 			scalar, array := fmt.Sprint("c", i), fmt.Sprint("a", i)
@@ -125,33 +131,33 @@ func TestEveryTypeOnTheEmulator(t *testing.T) {
 			want = append(want, cs.Col(scalar, c.want), cs.Col(array, cs.Array(c.want.Type, elements...)))
 		}
 		start := e.apply(spanner.InsertMap("things", full), spanner.InsertMap("things", map[string]any{"id": 1}))
-		// The emulator cuts a value at a mebibyte, and ends a partition within two seconds.
+		// The emulator cuts a value at a mebibyte.
 		e.apply(spanner.InsertMap("things", map[string]any{"id": 2, "c5": strings.Repeat("long é", 200_000)}))
-		d, end := open(e, e.config), start
-		for end.Sub(start) < 3*time.Second {
-			e.apply(spanner.InsertMap("things", map[string]any{"id": 3}))
-			e.apply(spanner.UpdateMap("things", map[string]any{"id": 3, "c0": false}))
-			end = e.apply(spanner.Delete("things", spanner.Key{3}))
-			time.Sleep(500 * time.Millisecond)
-		}
+		// This query ends when its partition does, so the later changes are in other partitions.
+		d := open(e, e.config)
+		token := announced(query{"", start, start}.mustRead(e, d)[0])[0]
+		query{token, start, start.Add(testenv.Patience)}.mustRead(e, d)
+		e.apply(spanner.InsertMap("things", map[string]any{"id": 3}))
+		e.apply(spanner.UpdateMap("things", map[string]any{"id": 3, "c0": false}))
+		end := e.apply(spanner.Delete("things", spanner.Key{3}))
 
 		streamed, kinds := map[string]cs.Change{}, map[cs.ModType]bool{}
 		for _, change := range changesOf(readBothWays(e.T, e.config, start, end)) {
 			streamed[change.Get("id").Text], kinds[change.ModType] = change, true
 		}
-		equal(e, len(kinds), 3)
-		equal(e, streamed["9007199254740993"].New, want, byMeaning)
+		testenv.Equal(e, len(kinds), 3)
+		testenv.Equal(e, streamed["9007199254740993"].New, want, byMeaning)
 
 		tables, err := d.Tables(e.Context())
-		must(e, err)
+		testenv.Check(e, err)
 		rows, _ := readPages(e.T, d, tables[0])
-		equal(e, len(rows), 3)
+		testenv.Equal(e, len(rows), 3)
 		for _, row := range rows {
 			change := streamed[row.Get("id").Text]
-			equal(e, row.RowKey, change.RowKey)
-			equal(e, row.New, change.New, byMeaning)
+			testenv.Equal(e, row.RowKey, change.RowKey)
+			testenv.Equal(e, row.New, change.New, byMeaning)
 			for _, column := range tables[0].Values {
-				equal(e, column.Type, change.Get(column.Name).Type)
+				testenv.Equal(e, column.Type, change.Get(column.Name).Type)
 			}
 		}
 	})
@@ -160,26 +166,31 @@ func TestEveryTypeOnTheEmulator(t *testing.T) {
 // arrayOf returns an array with value for each of the elements that is not NULL.
 func arrayOf(e emulated, value any, elements []cs.Value) spanner.GenericColumnValue {
 	row, err := spanner.NewRow([]string{""}, []any{value})
-	must(e, err)
+	testenv.Check(e, err)
 	items := slices.Repeat([]*structpb.Value{row.ColumnValue(0)}, len(elements))
 	for i, element := range elements {
 		if element.IsNull() {
 			items[i] = structpb.NewNullValue()
 		}
 	}
-	return spanner.GenericColumnValue{Type: &spannerpb.Type{Code: spannerpb.TypeCode_ARRAY, ArrayElementType: row.ColumnType(0)}, Value: list(items...)}
+	return spanner.GenericColumnValue{Type: &spannerpb.Type{
+		Code: spannerpb.TypeCode_ARRAY, ArrayElementType: row.ColumnType(0),
+	}, Value: list(items...)}
 }
 
 func TestKeysFromTheStreamFindTheirRowsOnTheEmulator(t *testing.T) {
 	const stream = "; CREATE CHANGE STREAM changes FOR ALL"
 	inEachDialect(t,
-		"CREATE TABLE keyed (s STRING(9), f FLOAT64, b BOOL, y BYTES(9), d DATE, t TIMESTAMP, n NUMERIC, v INT64) PRIMARY KEY (s, f DESC, y, b, t, d, n)"+stream,
-		"CREATE TABLE keyed (s text, f float8, b boolean, y bytea, d date, t timestamptz, n bigint, v bigint, PRIMARY KEY (s, f, y, b, t, d, n))"+stream,
+		`CREATE TABLE keyed (s STRING(9), f FLOAT64, b BOOL, y BYTES(9), d DATE, t TIMESTAMP, n NUMERIC, v INT64)
+		PRIMARY KEY (s, f DESC, y, b, t, d, n)`+stream,
+		`CREATE TABLE keyed (s text, f float8, b boolean, y bytea, d date, t timestamptz, n bigint, v bigint,
+		PRIMARY KEY (s, f, y, b, t, d, n))`+stream,
 		func(e emulated) {
 			var inserts []*spanner.Mutation
 			for i, f := range []float64{4, 0.1, -1e300, 1e-7, 123456789} {
 				row := map[string]any{
-					"s": "é", "f": f, "b": i%2 == 0, "y": []byte{255}, "d": civil.Date{Year: 1, Month: 1, Day: 1}, "t": time.Unix(1e9, 0), "n": oddID, "v": i,
+					"s": "é", "f": f, "b": i%2 == 0, "y": []byte{255}, "d": civil.Date{Year: 1, Month: 1, Day: 1},
+					"t": time.Unix(1e9, 0), "n": oddID, "v": i,
 				}
 				if !e.postgres {
 					row["n"], row["s"] = big.NewRat(25, 10), spanner.NullString{StringVal: "é", Valid: i > 0}
@@ -189,69 +200,79 @@ func TestKeysFromTheStreamFindTheirRowsOnTheEmulator(t *testing.T) {
 			at, d := e.apply(inserts...), open(e, e.config)
 			streamed := changesOf(walk(at, at, func(q query) []cs.Record { return q.mustRead(e, d) }))
 			tables, err := d.Tables(e.Context())
-			must(e, err)
+			testenv.Check(e, err)
 			rows, _ := readPages(e.T, d, tables[0])
 			count, err := d.CountRows(e.Context(), tables[0])
-			must(e, err)
-			equal(e, [3]int{len(streamed), len(rows), int(count)}, [3]int{5, 5, 5})
+			testenv.Check(e, err)
+			testenv.Equal(e, [3]int{len(streamed), len(rows), int(count)}, [3]int{5, 5, 5})
 
 			for _, change := range streamed {
-				found, err := d.ReadKeys(e.Context(), tables[0], []cs.Row{change.Keys, change.Set("s", cs.String("absent")).Keys})
-				must(e, err)
-				equal(e, len(found.Rows), 1)
-				equal(e, [2]cs.Row{found.Rows[0].RowKey, found.Rows[0].New}, [2]cs.Row{change.RowKey, change.New})
-				equal(e, found.ReadTime.Before(at), false)
+				found, err := d.ReadKeys(e.Context(), tables[0],
+					[]cs.Row{change.Keys, change.Set("s", cs.String("absent")).Keys})
+				testenv.Check(e, err)
+				testenv.Equal(e, len(found.Rows), 1)
+				testenv.Equal(e, [2]cs.Row{found.Rows[0].RowKey, found.Rows[0].New},
+					[2]cs.Row{change.RowKey, change.New})
+				testenv.Equal(e, found.ReadTime.Before(at), false)
 
 				rest, err := d.ReadPage(e.Context(), tables[0], change.RowKey)
-				must(e, err)
+				testenv.Check(e, err)
 				place := slices.IndexFunc(rows, func(row cs.Change) bool { return row.Get("v") == change.Get("v") })
-				equal(e, rest.Rows, rows[place+1:], cmp.Transformer("key", func(c cs.Change) cs.Row { return c.RowKey }))
+				testenv.Equal(e, rest.Rows, rows[place+1:],
+					cmp.Transformer("key", func(c cs.Change) cs.Row { return c.RowKey }))
 			}
 			none, err := d.ReadKeys(e.Context(), tables[0], nil)
-			must(e, err)
-			equal(e, len(none.Rows), 0)
+			testenv.Check(e, err)
+			testenv.Equal(e, len(none.Rows), 0)
 		})
 }
 
 func TestTheCatalogOfTheEmulator(t *testing.T) {
 	inEachDialect(t,
 		`CREATE TABLE whole (b INT64, a INT64, z BOOL, y BOOL, twice INT64 AS (a * 2) STORED) PRIMARY KEY (a, b);
-		CREATE TABLE part (id INT64, seen BOOL, unseen BOOL) PRIMARY KEY (id); CREATE TABLE bare (id INT64, unseen BOOL) PRIMARY KEY (id);
+		CREATE TABLE part (id INT64, seen BOOL, unseen BOOL) PRIMARY KEY (id);
+		CREATE TABLE bare (id INT64, unseen BOOL) PRIMARY KEY (id);
 		CREATE TABLE other (id INT64) PRIMARY KEY (id); CREATE CHANGE STREAM everything FOR ALL;
 		CREATE CHANGE STREAM Changes FOR whole, part(seen), bare() OPTIONS (retention_period = '36h')`,
-		`CREATE TABLE whole (b bigint, a bigint, z boolean, y boolean, twice bigint GENERATED ALWAYS AS (a * 2) STORED, PRIMARY KEY (a, b));
-		CREATE TABLE part (id bigint PRIMARY KEY, seen boolean, unseen boolean); CREATE TABLE bare (id bigint PRIMARY KEY, unseen boolean);
+		`CREATE TABLE whole (b bigint, a bigint, z boolean, y boolean,
+			twice bigint GENERATED ALWAYS AS (a * 2) STORED, PRIMARY KEY (a, b));
+		CREATE TABLE part (id bigint PRIMARY KEY, seen boolean, unseen boolean);
+		CREATE TABLE bare (id bigint PRIMARY KEY, unseen boolean);
 		CREATE TABLE other (id bigint PRIMARY KEY); CREATE CHANGE STREAM everything FOR ALL;
 		CREATE CHANGE STREAM "Changes" FOR whole, part(seen), bare() WITH (retention_period = '36h')`,
 		func(e emulated) {
 			d := open(e, e.config)
 			want := StreamInfo{
-				Source: cs.NewSource(e.config.Database, "Changes"), Name: "Changes", Dialect: map[bool]Dialect{false: GoogleSQL, true: PostgreSQL}[e.postgres],
+				Source: cs.NewSource(e.config.Database, "Changes"), Name: "Changes",
+				Dialect:   map[bool]Dialect{false: GoogleSQL, true: PostgreSQL}[e.postgres],
 				Retention: 36 * time.Hour, CaptureType: cs.OldAndNewValues, Placements: []string{""},
 			}
-			equal(e, d.Stream(), want, exported)
-			equal(e, describeTables(e, d), "bare(id) part(id seen) whole(a b y z)")
+			testenv.Equal(e, d.Stream(), want, exported)
+			testenv.Equal(e, describeTables(e, d), "bare(id) part(id seen) whole(a b y z)")
 			everything := e.config
 			everything.Stream = "everything"
-			equal(e, describeTables(e, open(e, everything)), "bare(id unseen) other(id) part(id seen unseen) whole(a b y z)")
+			testenv.Equal(e, describeTables(e, open(e, everything)),
+				"bare(id unseen) other(id) part(id seen unseen) whole(a b y z)")
 
 			e.alter(want.Alter("value_capture_type", "NEW_ROW"))
 			e.alter(want.Alter("retention_period", "2d"))
 			e.alter(want.Alter("exclude_delete", ""))
 			want.CaptureType, want.Retention = cs.NewRow, 48*time.Hour
-			equal(e, open(e, e.config).Stream(), want, exported)
+			testenv.Equal(e, open(e, e.config).Stream(), want, exported)
 
 			commit := e.apply(spanner.InsertMap("part", map[string]any{"id": 1}))
 			now, err := d.Now(e.Context())
-			must(e, err)
-			equal(e, now.Before(commit), false)
-			equal(e, len(changesOf(walk(commit, now, func(q query) []cs.Record { return q.mustRead(e, d) }))), 1)
+			testenv.Check(e, err)
+			testenv.Equal(e, now.Before(commit), false)
+			testenv.Equal(e, len(changesOf(walk(commit, now, func(q query) []cs.Record {
+				return q.mustRead(e, d)
+			}))), 1)
 		})
 }
 
 func describeTables(e emulated, d *ChangeStreamDao) string {
 	tables, err := d.Tables(e.Context())
-	must(e, err)
+	testenv.Check(e, err)
 	var described []string
 	for _, table := range tables {
 		var names []string
@@ -268,20 +289,20 @@ func TestTheEmulatorsRefusalsAreClassified(t *testing.T) {
 	inEachDialect(t, schema, schema, func(e emulated) {
 		d := open(e, e.config)
 		now, err := d.Now(e.Context())
-		must(e, err)
+		testenv.Check(e, err)
 		classOfQuery := func(q query) string {
 			_, err := q.read(e.Context(), d)
 			refused(e, err, "(")
 			return classOf(err)
 		}
-		equal(e, classOfQuery(query{"", now.Add(-time.Hour), now}), "past")
-		equal(e, classOfQuery(query{"", now.Add(time.Hour), now.Add(time.Hour)}), "future")
-		equal(e, classOfQuery(query{"no such token", now, now}), "gone")
+		testenv.Equal(e, classOfQuery(query{"", now.Add(-time.Hour), now}), "past")
+		testenv.Equal(e, classOfQuery(query{"", now.Add(time.Hour), now.Add(time.Hour)}), "future")
+		testenv.Equal(e, classOfQuery(query{"no such token", now, now}), "gone")
 		token := announced(query{"", now, now}.mustRead(e, d)[0])[0]
 		children := query{token, now, now.Add(time.Minute)}.mustRead(e, d)
-		equal(e, classOfQuery(query{announced(children[len(children)-1])[0], now, now}), "outside")
+		testenv.Equal(e, classOfQuery(query{announced(children[len(children)-1])[0], now, now}), "outside")
 		e.alter("DROP CHANGE STREAM changes")
-		equal(e, classOfQuery(query{"", now, now}), "gone")
+		testenv.Equal(e, classOfQuery(query{"", now, now}), "gone")
 
 		refused(e, openError(e.T, e.config), `there is no change stream "CHANGES"`)
 		e.config.Database += "x"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -55,21 +56,17 @@ var knownErrors = []struct {
 }
 
 // gRPC calls any failure to refresh a token UNAUTHENTICATED, even one of the network, and keeps only its text.
-var tokenServiceDown = regexp.MustCompile(
-	`per-rpc creds failed.*(dial tcp|timeout|deadline exceeded|connection reset|\beof\b|(fetch token|metadata): (compute: received )?(429|5\d\d))`)
+var tokenServiceDown = regexp.MustCompile(`per-rpc creds failed.*(dial tcp|timeout|deadline exceeded|` +
+	`connection reset|\beof\b|(fetch token|metadata): (compute: received )?(429|5\d\d))`)
+
+var transientCodes = []codes.Code{
+	codes.Unavailable, codes.Aborted, codes.DeadlineExceeded, codes.Internal, codes.ResourceExhausted, codes.Canceled,
+}
 
 // IsTransient reports whether the same request may succeed later.
 func IsTransient(err error) bool {
-	var refusal *spannerError
-	if !errors.As(err, &refusal) {
-		return false
-	}
-	switch refusal.status.Code() {
-	case codes.Unavailable, codes.Aborted, codes.DeadlineExceeded, codes.Internal, codes.ResourceExhausted, codes.Canceled:
-		return true
-	default:
-		return errors.Is(err, errSessionGone)
-	}
+	refusal, ok := errors.AsType[*spannerError](err)
+	return ok && slices.Contains(transientCodes, refusal.status.Code()) || errors.Is(err, errSessionGone)
 }
 
 type spannerError struct {
@@ -77,26 +74,26 @@ type spannerError struct {
 	kind   error
 }
 
-// explain turns the error of a call made with ctx into one of ours.
-func explain(ctx context.Context, err error) error {
+// classify turns the error of a call made with ctx into one that matches the errors above.
+func classify(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	explained := &spannerError{status: status.Convert(err)}
-	message := strings.ToLower(explained.status.Message())
-	if explained.status.Code() == codes.Unauthenticated && tokenServiceDown.MatchString(message) {
-		explained.status = status.New(codes.Unavailable, explained.status.Message())
+	classified := &spannerError{status: status.Convert(err)}
+	message := strings.ToLower(classified.status.Message())
+	if classified.status.Code() == codes.Unauthenticated && tokenServiceDown.MatchString(message) {
+		classified.status = status.New(codes.Unavailable, classified.status.Message())
 	}
 	for _, known := range knownErrors {
-		if explained.status.Code() == known.code && strings.Contains(message, known.fragment) {
-			explained.kind = known.kind
+		if classified.status.Code() == known.code && strings.Contains(message, known.fragment) {
+			classified.kind = known.kind
 			break
 		}
 	}
-	return explained
+	return classified
 }
 
 func (e *spannerError) Error() string {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // classOf names all that a caller can tell of an error.
@@ -53,8 +54,14 @@ func TestRefusalsAreClassified(t *testing.T) {
 		{codes.Unauthenticated, refresh + `auth: "invalid_grant" "Account has been deleted"`, "denied"},
 		{codes.Unauthenticated, refresh + "auth: cannot fetch token: 401\nResponse: no", "denied"},
 		{codes.Unauthenticated, refresh + "auth: cannot fetch token: 503\nResponse: later", "transient"},
-		{codes.Unauthenticated, refresh + "credentials: cannot fetch token: compute: Received 500 `later`", "transient"},
-		{codes.Unauthenticated, refresh + "auth: cannot fetch token: Post: dial tcp: connect: connection refused", "transient"},
+		{
+			codes.Unauthenticated, refresh + "credentials: cannot fetch token: compute: Received 500 `later`",
+			"transient",
+		},
+		{
+			codes.Unauthenticated, refresh + "auth: cannot fetch token: Post: dial tcp: connect: connection refused",
+			"transient",
+		},
 		{codes.Unavailable, "down", "transient"},
 		{codes.Aborted, "again", "transient"},
 		{codes.DeadlineExceeded, "late", "transient"},
@@ -62,18 +69,20 @@ func TestRefusalsAreClassified(t *testing.T) {
 		{codes.ResourceExhausted, "too many readers", "transient"},
 		{codes.InvalidArgument, "Syntax error\nSELECT\n^", ""},
 	} {
-		for _, fault := range []streamtest.Fault{{Refuse: status.Error(c.code, c.message)}, {After: 1, Break: status.Error(c.code, c.message)}} {
+		for _, fault := range []streamtest.Fault{
+			{Refuse: status.Error(c.code, c.message)}, {After: 1, Break: status.Error(c.code, c.message)},
+		} {
 			server.Intercept(func(streamtest.Query) streamtest.Fault { return fault })
 			at := server.Commit(insertOf(1), insertOf(2))
 			server.Commit(insertOf(3))
 			records, err := query{server.Partitions()[0], at, server.Now()}.read(t.Context(), d)
 			refused(t, err, strings.Split(c.message, "\n")[0])
-			equal(t, c.message+": "+classOf(fmt.Errorf("wrapped: %w", err)), c.message+": "+c.class)
-			equal(t, len(records), fault.After)
-			equal(t, status.Convert(err).Message(), c.message)
+			testenv.Equal(t, c.message+": "+classOf(fmt.Errorf("wrapped: %w", err)), c.message+": "+c.class)
+			testenv.Equal(t, len(records), fault.After)
+			testenv.Equal(t, status.Convert(err).Message(), c.message)
 		}
 	}
-	equal(t, classOf(nil)+classOf(errors.New("other")), "")
+	testenv.Equal(t, classOf(nil)+classOf(errors.New("other")), "")
 }
 
 func TestWrongTimesAndTokensAreClassified(t *testing.T) {
@@ -95,15 +104,15 @@ func TestWrongTimesAndTokensAreClassified(t *testing.T) {
 		for class, q := range cases {
 			_, err := q.read(t.Context(), d)
 			refused(t, err, "_")
-			equal(t, classOf(err), class)
+			testenv.Equal(t, classOf(err), class)
 		}
 
 		results := d.ChangeStreamQuery(t.Context(), child, now, now.Add(time.Minute), 100*time.Millisecond)
 		for results.Next() {
 			server.Recreate()
 		}
-		equal(t, classOf(results.Err()), "gone")
-		equal(t, status.Code(results.Err()), codes.NotFound)
+		testenv.Equal(t, classOf(results.Err()), "gone")
+		testenv.Equal(t, status.Code(results.Err()), codes.NotFound)
 	})
 }
 
@@ -114,7 +123,7 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 	config.Database += "-functions"
 	err := openError(t, config)
 	refused(t, err, config.Database, "Database not found")
-	equal(t, classOf(err), "")
+	testenv.Equal(t, classOf(err), "")
 
 	config = configOf(server)
 	config.Stream = "Chagnes"
@@ -123,6 +132,6 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 	server.Outage(time.Hour)
 	err = openError(t, configOf(server))
 	refused(t, err, config.Database, "Unavailable")
-	equal(t, classOf(err), "transient")
-	eventually(t, "the failed attempts have closed their connections", func() bool { return server.Connections() == 0 })
+	testenv.Equal(t, classOf(err), "transient")
+	awaitCount(t, "connections", 0, server.Connections)
 }

@@ -25,7 +25,8 @@ func ExampleChangeStreamDao_ChangeStreamQuery() {
 		Record())
 
 	ctx := context.Background()
-	stream, err := dao.Open(ctx, dao.Config{Database: server.Database(), Stream: server.Stream(), Emulator: server.Addr()})
+	config := dao.Config{Database: server.Database(), Stream: server.Stream(), Emulator: server.Addr()}
+	stream, err := dao.Open(ctx, config)
 	if err != nil {
 		log.Fatal(err)
 	}

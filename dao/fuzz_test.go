@@ -11,10 +11,10 @@ import (
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
-	"pgregory.net/rapid"
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // Each target decodes the input as it is, which must not panic. If the generated
@@ -32,7 +32,8 @@ func sampleRows(t testing.TB, config streamtest.Config) (rows []spanner.GenericC
 	server := simulate(t, config)
 	d, client, start := open(t, configOf(server)), officialClient(t, configOf(server)), server.Now()
 	server.Commit(insertOf(oddID, everyType...))
-	server.Commit(cs.Build(cs.Update, "things").Key(cs.Col("id", cs.Int64(oddID))).New(cs.Col("int", cs.Int64(1))).Record())
+	update := cs.Build(cs.Update, "things").Key(cs.Col("id", cs.Int64(oddID))).New(cs.Col("int", cs.Int64(1)))
+	server.Commit(update.Record())
 	server.Merge(server.Split(server.Partitions()[0]))
 	walk(start, server.Now(), func(q query) []cs.Record {
 		rows = append(rows, q.officialRows(t, client, d.Stream())...)
@@ -41,9 +42,9 @@ func sampleRows(t testing.TB, config streamtest.Config) (rows []spanner.GenericC
 	return rows
 }
 
-func marshal(t rapid.TB, message proto.Message) []byte {
+func marshal(t testing.TB, message proto.Message) []byte {
 	encoded, err := proto.Marshal(message)
-	must(t, err)
+	testenv.Check(t, err)
 	return encoded
 }
 
@@ -59,10 +60,11 @@ func decodeRow(column *spannerpb.Type, encoded []byte) ([]cs.Record, error) {
 
 func agreesOnRow(t *testing.T, column *spannerpb.Type, value *structpb.Value) {
 	var want reference
-	if want.row(column, value); want.err == nil {
+	want.row(column, value)
+	if want.err == nil {
 		got, err := decodeRow(column, marshal(t, value))
-		must(t, err)
-		equal(t, got, want.records, agreement(column == protoColumn))
+		testenv.Check(t, err)
+		testenv.Equal(t, got, want.records, agreement(column == protoColumn))
 	}
 }
 
@@ -72,7 +74,10 @@ func FuzzJSONForm(f *testing.F) {
 	for _, row := range sampleRows(f, streamtest.Config{Postgres: true}) {
 		f.Add([]byte(row.Value.GetStringValue()))
 	}
-	for _, seed := range []string{``, `null`, `{} {}`, `{}]`, `{"a":1,}`, ` [{"heartbeat_record" : {"timestamp" : "2027-01-01T00:00:00-08:00"}}] `} {
+	for _, seed := range []string{
+		``, `null`, `{} {}`, `{}]`, `{"a":1,}`,
+		` [{"heartbeat_record" : {"timestamp" : "2027-01-01T00:00:00-08:00"}}] `,
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
@@ -99,7 +104,7 @@ func FuzzStructForm(f *testing.F) {
 func FuzzProtoForm(f *testing.F) {
 	for _, row := range sampleRows(f, streamtest.Config{Mutable: true}) {
 		encoded, err := base64.StdEncoding.DecodeString(row.Value.GetStringValue())
-		must(f, err)
+		testenv.Check(f, err)
 		f.Add(encoded)
 	}
 	f.Add([]byte("\x0a\x09\x0a\x02\x08\x01\x2a\x01T\x28\x01")) // the table's field again, as a number
@@ -113,9 +118,11 @@ func FuzzProtoForm(f *testing.F) {
 }
 
 func FuzzColumnValue(f *testing.F) {
-	for _, seed := range []string{`null`, `true`, `"é"`, `-0`, `1e21`, `1e-7`, `9007199254740992`, `[1.5,null,"a\n",[[]]]`, `{"a":{"":[false]}}`} {
+	for _, seed := range []string{
+		`null`, `true`, `"é"`, `-0`, `1e21`, `1e-7`, `9007199254740992`, `[1.5,null,"a\n",[[]]]`, `{"a":{"":[false]}}`,
+	} {
 		value := new(structpb.Value)
-		must(f, value.UnmarshalJSON([]byte(seed)))
+		testenv.Check(f, value.UnmarshalJSON([]byte(seed)))
 		f.Add(marshal(f, value))
 	}
 	f.Add([]byte("\x11\x00\x00\x00\x00\x00\x00\xf0\x7f")) // infinity
@@ -129,8 +136,9 @@ func FuzzColumnValue(f *testing.F) {
 		var ours firstError
 		var theirs reference
 		got, want := ours.columnValue(marshal(t, value), "T", 0), theirs.value("T", value)
-		if equal(t, ours.err == nil, theirs.err == nil); ours.err == nil {
-			equal(t, got, want, sameMeaning)
+		testenv.Equal(t, ours.err == nil, theirs.err == nil)
+		if ours.err == nil {
+			testenv.Equal(t, got, want, sameMeaning)
 		}
 	})
 }
@@ -138,11 +146,12 @@ func FuzzColumnValue(f *testing.F) {
 func FuzzWire(f *testing.F) {
 	for _, seed := range []string{`"héllo"`, `["ab",null,["c",[true,"d"]],[],1.5]`} {
 		value := new(structpb.Value)
-		must(f, value.UnmarshalJSON([]byte(seed)))
+		testenv.Check(f, value.UnmarshalJSON([]byte(seed)))
 		for _, cut := range cuts(value) {
 			f.Add(marshal(f, chunk(true, value, cut.head)), []byte{}, marshal(f, chunk(false, cut.tail, value)))
 			again := cuts(cut.tail)[0]
-			f.Add(marshal(f, chunk(true, cut.head)), marshal(f, chunk(true, again.head)), marshal(f, chunk(false, again.tail)))
+			f.Add(marshal(f, chunk(true, cut.head)), marshal(f, chunk(true, again.head)),
+				marshal(f, chunk(false, again.tail)))
 		}
 	}
 	f.Add([]byte("\x12\x03\x1a\x01a\x10\x01\x1a\x01\x01"), []byte{}, []byte{}) // known fields, wrong wire types
@@ -151,15 +160,17 @@ func FuzzWire(f *testing.F) {
 		_, _ = valuesOf(maxValueBytes, encoded...)
 		messages := make([]*spannerpb.PartialResultSet, len(encoded))
 		for i := range encoded {
-			if messages[i] = new(spannerpb.PartialResultSet); proto.Unmarshal(encoded[i], messages[i]) != nil ||
-				slices.ContainsFunc(messages[i].Values, func(v *structpb.Value) bool { return depthOf(v) > maxListDepth }) {
+			messages[i] = new(spannerpb.PartialResultSet)
+			tooDeep := func(v *structpb.Value) bool { return depthOf(v) > maxListDepth }
+			if proto.Unmarshal(encoded[i], messages[i]) != nil || slices.ContainsFunc(messages[i].Values, tooDeep) {
 				return
 			}
 			encoded[i] = marshal(t, messages[i])
 		}
 		got, err := valuesOf(maxValueBytes, encoded...)
 		want, fits := joinChunks(messages)
-		if equal(t, err == nil, fits); fits && !slices.EqualFunc(got, want, encodes) {
+		testenv.Equal(t, err == nil, fits)
+		if fits && !slices.EqualFunc(got, want, encodes) {
 			t.Fatalf("got %q, want %v", got, want)
 		}
 	})
@@ -169,12 +180,13 @@ func encodes(encoded []byte, want *structpb.Value) bool {
 	// Unknown fields need not survive a merge.
 	known, got, wanted := proto.UnmarshalOptions{DiscardUnknown: true}, new(structpb.Value), new(structpb.Value)
 	again, err := proto.Marshal(want)
-	return errors.Join(err, known.Unmarshal(encoded, got), known.Unmarshal(again, wanted)) == nil && proto.Equal(got, wanted)
+	return errors.Join(err, known.Unmarshal(encoded, got), known.Unmarshal(again, wanted)) == nil &&
+		proto.Equal(got, wanted)
 }
 
 // valuesOf returns the whole values of the given messages.
 func valuesOf(limit int, messages ...[]byte) (values [][]byte, err error) {
-	stream := &valueStream{limit: limit, receive: func() ([]byte, error) {
+	stream := &valueStream{limit: limit, types: &typeCache{}, receive: func() ([]byte, error) {
 		if len(messages) == 0 {
 			return nil, errEnd
 		}

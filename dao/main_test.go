@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"strings"
 	"sync"
@@ -12,15 +13,13 @@ import (
 
 	"cloud.google.com/go/spanner"
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
-	"pgregory.net/rapid"
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/emulator"
 )
 
@@ -37,8 +36,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// Defaults only: the command line is parsed afterwards.
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("test.parallel", "4")); err != nil {
+	// This is only a default: the command line is parsed afterwards.
+	if err := flag.Set("test.parallel", "4"); err != nil {
 		panic(err)
 	}
 	before := goleak.IgnoreCurrent()
@@ -52,7 +51,7 @@ func TestMain(m *testing.M) {
 	os.Exit(status)
 }
 
-// forms are the four ways in which a record travels.
+// forms are the four encodings of a record.
 var forms = []struct {
 	name   string
 	config streamtest.Config
@@ -73,42 +72,30 @@ func inEachForm(t *testing.T, test func(*testing.T, streamtest.Config)) {
 	}
 }
 
-func must(t rapid.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T any](t rapid.TB, got, want T, options ...cmp.Option) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, append(options, cmpopts.EquateEmpty())...); diff != "" {
-		t.Fatalf("-want +got:\n%s", diff)
-	}
-}
-
-func refused(t rapid.TB, err error, phrases ...string) {
+// refused wants an error of one line that has all the phrases.
+func refused(t testing.TB, err error, phrases ...string) {
 	t.Helper()
 	for _, phrase := range phrases {
-		if err == nil || !strings.Contains(err.Error(), phrase) || strings.Contains(err.Error(), "\n") {
-			t.Fatalf("want a one-line error with %q, got: %v", phrase, err)
-		}
+		testenv.WantError(t, err, phrase)
+	}
+	if strings.Contains(err.Error(), "\n") {
+		t.Fatalf("the error has several lines: %v", err)
 	}
 }
 
-func eventually(t *testing.T, what string, done func() bool) {
+// awaitCount waits until count returns want.
+func awaitCount(t *testing.T, what string, want int, count func() int) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
+	testenv.Eventually(t, fmt.Sprint(want, " ", what), func() error {
+		got := count()
+		return testenv.Unless(got == want, "there are %d", got)
+	})
 }
 
 func simulate(t testing.TB, config streamtest.Config) *streamtest.Server {
 	t.Helper()
 	server, err := streamtest.Start(config)
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(server.Close)
 	return server
 }
@@ -120,15 +107,15 @@ func configOf(server *streamtest.Server) Config {
 func open(t testing.TB, config Config) *ChangeStreamDao {
 	t.Helper()
 	d, err := Open(t.Context(), config)
-	must(t, err)
-	t.Cleanup(func() { must(t, d.Close()) })
+	testenv.Check(t, err)
+	t.Cleanup(func() { testenv.Check(t, d.Close()) })
 	return d
 }
 
 func openError(t *testing.T, config Config) error {
 	d, err := Open(t.Context(), config)
 	if err == nil {
-		must(t, d.Close())
+		testenv.Check(t, d.Close())
 	}
 	return err
 }
@@ -136,11 +123,13 @@ func openError(t *testing.T, config Config) error {
 func officialClient(t testing.TB, config Config) *spanner.Client {
 	t.Helper()
 	// Nothing but this variable keeps the client from probing the cloud metadata address.
-	must(t, errors.Join(os.Setenv("SPANNER_EMULATOR_HOST", config.Emulator),
-		os.Setenv("GOOGLE_SPANNER_ENABLE_DIRECT_ACCESS", "false"), os.Setenv("GOOGLE_SPANNER_EXPERIMENTAL_LOCATION_API", "false")))
-	client, err := spanner.NewClientWithConfig(context.Background(), config.Database, spanner.ClientConfig{DisableNativeMetrics: true},
+	testenv.Check(t, errors.Join(os.Setenv("SPANNER_EMULATOR_HOST", config.Emulator),
+		os.Setenv("GOOGLE_SPANNER_ENABLE_DIRECT_ACCESS", "false"),
+		os.Setenv("GOOGLE_SPANNER_EXPERIMENTAL_LOCATION_API", "false")))
+	client, err := spanner.NewClientWithConfig(context.Background(), config.Database,
+		spanner.ClientConfig{DisableNativeMetrics: true},
 		option.WithEndpoint("passthrough:///"+config.Emulator), option.WithGRPCDialOption(grpc.WithNoProxy()))
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -170,7 +159,7 @@ func (q query) read(ctx context.Context, d *ChangeStreamDao) (records []cs.Recor
 func (q query) mustRead(t testing.TB, d *ChangeStreamDao) []cs.Record {
 	t.Helper()
 	records, err := q.read(t.Context(), d)
-	must(t, err)
+	testenv.Check(t, err)
 	return records
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -26,14 +27,15 @@ var sameMeaning = cmp.Comparer(func(a, b cs.Value) bool {
 		return a == b
 	}
 	var first, second any
-	return json.Unmarshal([]byte(a.Text), &first) == nil && json.Unmarshal([]byte(b.Text), &second) == nil && reflect.DeepEqual(first, second)
+	return json.Unmarshal([]byte(a.Text), &first) == nil && json.Unmarshal([]byte(b.Text), &second) == nil &&
+		reflect.DeepEqual(first, second)
 })
 
 func agreement(messages bool) cmp.Option {
 	if messages {
-		return sameMeaning
+		return cmp.Options{sameMeaning, cmpopts.EquateEmpty()}
 	}
-	return anyOrder
+	return cmp.Options{anyOrder, cmpopts.EquateEmpty()}
 }
 
 func (r *reference) base64Message(text string) {
@@ -50,13 +52,19 @@ func (r *reference) base64Message(text string) {
 	}
 	if m := message.GetPartitionStartRecord(); m != nil {
 		r.require(!slices.Contains(m.PartitionTokens, ""), "a partition has no token")
-		r.add(&cs.PartitionStartRecord{StartTimestamp: at(m.StartTimestamp), RecordSequence: m.RecordSequence, PartitionTokens: m.PartitionTokens}, true)
+		r.add(&cs.PartitionStartRecord{
+			StartTimestamp: at(m.StartTimestamp), RecordSequence: m.RecordSequence, PartitionTokens: m.PartitionTokens,
+		}, true)
 	}
 	if m := message.GetPartitionEndRecord(); m != nil {
-		r.add(&cs.PartitionEndRecord{EndTimestamp: at(m.EndTimestamp), RecordSequence: m.RecordSequence, PartitionToken: m.PartitionToken}, true)
+		r.add(&cs.PartitionEndRecord{
+			EndTimestamp: at(m.EndTimestamp), RecordSequence: m.RecordSequence, PartitionToken: m.PartitionToken,
+		}, true)
 	}
 	if m := message.GetPartitionEventRecord(); m != nil {
-		event := &cs.PartitionEventRecord{CommitTimestamp: at(m.CommitTimestamp), RecordSequence: m.RecordSequence, PartitionToken: m.PartitionToken}
+		event := &cs.PartitionEventRecord{
+			CommitTimestamp: at(m.CommitTimestamp), RecordSequence: m.RecordSequence, PartitionToken: m.PartitionToken,
+		}
 		for _, move := range m.MoveInEvents {
 			event.MovedInFrom = append(event.MovedInFrom, move.SourcePartitionToken)
 		}
@@ -71,26 +79,34 @@ func (r *reference) base64Message(text string) {
 }
 
 func (r *reference) messageData(m *spannerpb.ChangeStreamRecord_DataChangeRecord, commit time.Time) {
+	modType := strings.TrimPrefix(m.ModType.String(), "MOD_TYPE_UNSPECIFIED")
+	capture := strings.TrimPrefix(m.ValueCaptureType.String(), "VALUE_CAPTURE_TYPE_UNSPECIFIED")
 	record := &cs.DataChangeRecord{
 		Source: r.source, PartitionToken: r.token, CommitTimestamp: commit, RecordSequence: m.RecordSequence,
-		ServerTransactionID: m.ServerTransactionId, IsLastRecordInTransactionInPartition: m.IsLastRecordInTransactionInPartition,
-		TableName: m.Table, ModType: cs.ModType(strings.TrimPrefix(m.ModType.String(), "MOD_TYPE_UNSPECIFIED")),
-		ValueCaptureType:             cs.CaptureType(strings.TrimPrefix(m.ValueCaptureType.String(), "VALUE_CAPTURE_TYPE_UNSPECIFIED")),
-		NumberOfRecordsInTransaction: int64(m.NumberOfRecordsInTransaction), NumberOfPartitionsInTransaction: int64(m.NumberOfPartitionsInTransaction),
-		TransactionTag: m.TransactionTag, IsSystemTransaction: m.IsSystemTransaction,
+		ServerTransactionID:                  m.ServerTransactionId,
+		IsLastRecordInTransactionInPartition: m.IsLastRecordInTransactionInPartition,
+		TableName:                            m.Table,
+		ModType:                              cs.ModType(modType),
+		ValueCaptureType:                     cs.CaptureType(capture),
+		NumberOfRecordsInTransaction:         int64(m.NumberOfRecordsInTransaction),
+		NumberOfPartitionsInTransaction:      int64(m.NumberOfPartitionsInTransaction),
+		TransactionTag:                       m.TransactionTag,
+		IsSystemTransaction:                  m.IsSystemTransaction,
 	}
 	for _, c := range m.ColumnMetadata {
 		var descriptor bytes.Buffer
 		text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(c.Type)
 		r.require(c.Type != nil && err == nil && json.Compact(&descriptor, text) == nil, "a column has no type")
 		record.ColumnTypes = append(record.ColumnTypes, cs.ColumnType{
-			Name: c.Name, Type: r.typeCode(text, 0), Descriptor: descriptor.String(), IsPrimaryKey: c.IsPrimaryKey, OrdinalPosition: c.OrdinalPosition,
+			Name: c.Name, Type: r.typeCode(text, 0), Descriptor: descriptor.String(), IsPrimaryKey: c.IsPrimaryKey,
+			OrdinalPosition: c.OrdinalPosition,
 		})
 	}
 	row := func(values []*spannerpb.ChangeStreamRecord_DataChangeRecord_ModValue) (row cs.Row) {
 		for _, v := range values {
 			known := v.ColumnMetadataIndex >= 0 && int(v.ColumnMetadataIndex) < len(record.ColumnTypes)
-			if r.require(known, "a value has no column"); known {
+			r.require(known, "a value has no column")
+			if known {
 				column := record.ColumnTypes[v.ColumnMetadataIndex]
 				row = append(row, cs.Col(column.Name, r.value(column.Type, v.Value)))
 			}
@@ -98,7 +114,8 @@ func (r *reference) messageData(m *spannerpb.ChangeStreamRecord_DataChangeRecord
 		return row
 	}
 	for _, mod := range m.Mods {
-		record.Mods = append(record.Mods, cs.Mod{Keys: row(mod.Keys), NewValues: row(mod.NewValues), OldValues: row(mod.OldValues)})
+		record.Mods = append(record.Mods,
+			cs.Mod{Keys: row(mod.Keys), NewValues: row(mod.NewValues), OldValues: row(mod.OldValues)})
 	}
 	r.add(record, record.Mods != nil)
 }
@@ -137,7 +154,8 @@ var everyType = cs.Row{
 	cs.Col("bytes", cs.Bytes([]byte{0, 255})),
 	cs.Col("date", cs.Value{Type: cs.TypeDate, Form: cs.FormString, Text: "0001-01-01"}),
 	cs.Col("enum", cs.Value{Type: cs.TypeEnum, Form: cs.FormString, Text: "2"}),
-	cs.Col("float32s", cs.Array(cs.TypeFloat32, cs.Float32(0.1), cs.Null(cs.TypeFloat32), cs.Float32(float32(math.Inf(-1))))),
+	cs.Col("float32s",
+		cs.Array(cs.TypeFloat32, cs.Float32(0.1), cs.Null(cs.TypeFloat32), cs.Float32(float32(math.Inf(-1))))),
 	cs.Col("huge", cs.Float64(math.MaxFloat64)),
 	cs.Col("int", cs.Int64(math.MinInt64)),
 	cs.Col("json", cs.JSON(`{"n":145688415796432521,"s":"\"é"}`)),

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // reference decodes records the slow way, with encoding/json and the generated
@@ -32,12 +33,15 @@ type reference struct {
 type object = map[string]json.RawMessage
 
 // anyOrder compares rows as the unordered things that they are.
-var anyOrder = cmp.FilterValues(func(a, _ cs.Row) bool { return len(a) > 0 }, cmpopts.AcyclicTransformer("sorted", cs.Row.SortedByName))
+var anyOrder = cmp.FilterValues(func(a, _ cs.Row) bool { return len(a) > 0 },
+	cmpopts.AcyclicTransformer("sorted", cs.Row.SortedByName))
 
 // officialRows returns the column of a change stream query as Google's client hands it over.
-func (q query) officialRows(t testing.TB, client *spanner.Client, stream StreamInfo) (rows []spanner.GenericColumnValue) {
+func (q query) officialRows(
+	t testing.TB, client *spanner.Client, stream StreamInfo,
+) (rows []spanner.GenericColumnValue) {
 	t.Helper()
-	must(t, client.Single().Query(t.Context(), q.statement(stream)).Do(func(row *spanner.Row) error {
+	testenv.Check(t, client.Single().Query(t.Context(), q.statement(stream)).Do(func(row *spanner.Row) error {
 		rows = append(rows, spanner.GenericColumnValue{Type: row.ColumnType(0), Value: row.ColumnValue(0)})
 		return nil
 	}))
@@ -52,7 +56,8 @@ func (q query) statement(stream StreamInfo) spanner.Statement {
 		sql = "SELECT * FROM spanner.read_json_%s($1, $2, $3, $4, null)"
 	}
 	return spanner.Statement{SQL: fmt.Sprintf(sql, stream.Name), Params: map[string]any{
-		"p1": q.start, "p2": q.end, "p3": spanner.NullString{StringVal: q.token, Valid: q.token != ""}, "p4": longHeartbeat.Milliseconds(),
+		"p1": q.start, "p2": q.end, "p3": spanner.NullString{StringVal: q.token, Valid: q.token != ""},
+		"p4": longHeartbeat.Milliseconds(),
 	}}
 }
 
@@ -64,14 +69,14 @@ func readBothWays(t *testing.T, config Config, start, end time.Time) []cs.Record
 		for _, row := range q.officialRows(t, client, d.Stream()) {
 			want.row(row.Type, row.Value)
 		}
-		must(t, want.err)
+		testenv.Check(t, want.err)
 		got := q.mustRead(t, d)
 		options := cmp.Options{agreement(d.Stream().Mutable)}
 		if q.token == "" {
 			// The initial query makes up its sequence anew each time.
 			options = append(options, cmpopts.IgnoreFields(cs.PartitionStartRecord{}, "RecordSequence"))
 		}
-		equal(t, got, want.records, options)
+		testenv.Equal(t, got, want.records, options)
 		return got
 	})
 }
@@ -115,9 +120,11 @@ func (r *reference) asJSON(t *spannerpb.Type, value *structpb.Value) string {
 		}
 		return "{" + strings.Join(parts, ",") + "}"
 	case code == spannerpb.TypeCode_JSON && isString && json.Valid([]byte(text.StringValue)),
-		code == spannerpb.TypeCode_INT64 && isString && text.StringValue != "" && strings.Trim(text.StringValue, "0123456789") == "":
+		code == spannerpb.TypeCode_INT64 && isString && text.StringValue != "" &&
+			strings.Trim(text.StringValue, "0123456789") == "":
 		return text.StringValue
-	case code == spannerpb.TypeCode_BOOL && isBool, isString && (code == spannerpb.TypeCode_STRING || code == spannerpb.TypeCode_TIMESTAMP):
+	case code == spannerpb.TypeCode_BOOL && isBool,
+		isString && (code == spannerpb.TypeCode_STRING || code == spannerpb.TypeCode_TIMESTAMP):
 		encoded, err := json.Marshal(value.AsInterface())
 		r.check(err)
 		return string(encoded)
@@ -200,12 +207,15 @@ func (r *reference) heartbeat(o object) {
 }
 
 func (r *reference) children(o object) {
-	record := &cs.ChildPartitionsRecord{StartTimestamp: as[time.Time](r, o["start_timestamp"]), RecordSequence: as[string](r, o["record_sequence"])}
+	record := &cs.ChildPartitionsRecord{
+		StartTimestamp: as[time.Time](r, o["start_timestamp"]), RecordSequence: as[string](r, o["record_sequence"]),
+	}
 	for _, child := range r.objects(o["child_partitions"]) {
 		token, parents := as[string](r, child["token"]), as[[]string](r, child["parent_partition_tokens"])
 		r.require(token != "", "a child has no token")
 		parents = slices.DeleteFunc(parents, func(parent string) bool { return parent == "" })
-		record.ChildPartitions = append(record.ChildPartitions, cs.ChildPartition{Token: token, ParentPartitionTokens: parents})
+		record.ChildPartitions = append(record.ChildPartitions,
+			cs.ChildPartition{Token: token, ParentPartitionTokens: parents})
 	}
 	r.add(record, record.ChildPartitions != nil)
 }
@@ -228,7 +238,8 @@ func (r *reference) data(o object) {
 	types := map[string]cs.Type{}
 	for _, c := range r.objects(o["column_types"]) {
 		var descriptor bytes.Buffer
-		r.require(as[object](r, c["type"]) != nil && json.Compact(&descriptor, c["type"]) == nil, "a column has no type")
+		hasType := as[object](r, c["type"]) != nil && json.Compact(&descriptor, c["type"]) == nil
+		r.require(hasType, "a column has no type")
 		column := cs.ColumnType{
 			Name: as[string](r, c["name"]), Type: r.typeCode(c["type"], 0), Descriptor: descriptor.String(),
 			IsPrimaryKey: as[bool](r, c["is_primary_key"]), OrdinalPosition: as[int64](r, c["ordinal_position"]),
@@ -237,7 +248,8 @@ func (r *reference) data(o object) {
 	}
 	for _, mod := range r.objects(o["mods"]) {
 		record.Mods = append(record.Mods, cs.Mod{
-			Keys: r.columns(mod["keys"], types), NewValues: r.columns(mod["new_values"], types), OldValues: r.columns(mod["old_values"], types),
+			Keys: r.columns(mod["keys"], types), NewValues: r.columns(mod["new_values"], types),
+			OldValues: r.columns(mod["old_values"], types),
 		})
 	}
 	r.add(record, record.Mods != nil)

@@ -12,12 +12,13 @@ type ChangeStreamResultSet struct {
 	open    func() (*valueStream, error)
 	values  *valueStream
 	decoder decoder
-	typed   bool
+	// knowsForm is set once the decoder was told the result's type.
+	knowsForm bool
 
 	// taken counts the decoder's records that Next has passed.
 	taken   int
 	rowSize int
-	// ending is what stopped the decoding. It waits until Next gets there.
+	// ending is the error that stopped the decoding. Next reports it after the records before it.
 	ending error
 
 	record changestreams.Record
@@ -35,7 +36,10 @@ func (r *ChangeStreamResultSet) Next() bool {
 	for !r.done && !r.Buffered() {
 		if r.ending == nil {
 			r.ending = r.decodeRow()
-		} else if r.Close(); !errors.Is(r.ending, errEnd) {
+			continue
+		}
+		r.Close()
+		if !errors.Is(r.ending, errEnd) {
 			r.err = r.ending
 		}
 	}
@@ -49,7 +53,8 @@ func (r *ChangeStreamResultSet) Next() bool {
 
 func (r *ChangeStreamResultSet) decodeRow() (err error) {
 	if r.values == nil {
-		if r.values, err = r.open(); err != nil {
+		r.values, err = r.open()
+		if err != nil {
 			return err
 		}
 	}
@@ -60,11 +65,11 @@ func (r *ChangeStreamResultSet) decodeRow() (err error) {
 	if err != nil {
 		return err
 	}
-	if !r.typed {
+	if !r.knowsForm {
 		if err := r.decoder.expect(r.values.metadata.GetRowType().GetFields()[0].GetType()); err != nil {
 			return err
 		}
-		r.typed = true
+		r.knowsForm = true
 	}
 	r.taken, r.rowSize = 0, len(value)
 	return r.decoder.decode(value)

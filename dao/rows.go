@@ -3,6 +3,7 @@ package dao
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
@@ -24,52 +25,55 @@ var strongRead = &spannerpb.TransactionSelector{Selector: &spannerpb.Transaction
 }}
 
 func (d *ChangeStreamDao) executeSQL(ctx context.Context, request *spannerpb.ExecuteSqlRequest) (*valueStream, error) {
-	return d.connections.stream(ctx, func(c call) (grpc.ClientStream, error) {
-		request.Session = c.session.name
+	return d.startCall(ctx, func(c call) (grpc.ClientStream, error) {
+		request.Session, request.Transaction = c.session.name, strongRead
 		return c.client.ExecuteStreamingSql(c.ctx, request, rawResponses)
 	})
 }
 
 // selectText runs a small query, and returns its values as text and its read timestamp.
-func (d *ChangeStreamDao) selectText(ctx context.Context, sql string) (rows [][]string, at time.Time, err error) {
-	at, err = retry.Do(ctx, retry.StartupAttempts, IsTransient, func() (time.Time, error) {
+func (d *ChangeStreamDao) selectText(ctx context.Context, sql string) ([][]string, time.Time, error) {
+	answer, err := retry.Do(ctx, retry.StartupAttempts, IsTransient, func() (result, error) {
 		ctx, cancel := context.WithTimeoutCause(ctx, catalogTimeout, errNoAnswer)
 		defer cancel()
-		values, err := d.executeSQL(ctx, &spannerpb.ExecuteSqlRequest{
-			Sql: sql, Transaction: strongRead, RequestOptions: &spannerpb.RequestOptions{RequestTag: d.connections.config.tag("catalog")},
-		})
+		options := &spannerpb.RequestOptions{RequestTag: d.config.tag("catalog")}
+		values, err := d.executeSQL(ctx, &spannerpb.ExecuteSqlRequest{Sql: sql, RequestOptions: options})
 		if err != nil {
-			return time.Time{}, err
+			return result{}, err
 		}
-		rows = nil
-		return values.readRows(func(row changestreams.Row, _ int) bool {
-			texts := make([]string, len(row))
-			for i, column := range row {
-				texts[i] = column.Value.Text
-			}
-			rows = append(rows, texts)
-			return true
-		})
+		return values.readRows(math.MaxInt)
 	})
-	return rows, at, err
+	rows := make([][]string, len(answer.rows))
+	for i, row := range answer.rows {
+		for _, column := range row {
+			rows[i] = append(rows[i], column.Value.Text)
+		}
+	}
+	return rows, answer.readTime, err
 }
 
-// readRows visits rows until told to stop, ends the call, and returns the read timestamp.
-func (s *valueStream) readRows(visit func(row changestreams.Row, bytes int) bool) (time.Time, error) {
+// result is the answer to a query or a table read.
+type result struct {
+	readTime time.Time
+	rows     []changestreams.Row
+	bytes    int
+}
+
+// readRows reads to the end, or to the row that reaches maxBytes, and ends the call.
+func (s *valueStream) readRows(maxBytes int) (result, error) {
 	defer s.end()
 	var f firstError
+	var answer result
 	var columns []changestreams.ColumnType
 	var row changestreams.Row
-	for bytes := 0; f.err == nil; {
+	for f.err == nil && (row != nil || answer.bytes < maxBytes) {
 		value, err := s.next()
-		if errors.Is(err, errEnd) {
-			if row != nil {
-				f.fail(errEndedInsideRow)
-			}
+		if errors.Is(err, errEnd) && row == nil {
 			break
-		}
-		if err != nil {
-			return time.Time{}, err
+		} else if errors.Is(err, errEnd) {
+			return result{}, errEndedInsideRow
+		} else if err != nil {
+			return result{}, err
 		}
 		if columns == nil {
 			for _, column := range s.metadata.GetRowType().GetFields() {
@@ -79,16 +83,15 @@ func (s *valueStream) readRows(visit func(row changestreams.Row, bytes int) bool
 			}
 		}
 		if row == nil {
-			row, bytes = make(changestreams.Row, 0, len(columns)), 0
+			row = make(changestreams.Row, 0, len(columns))
 		}
 		column := columns[len(row)]
-		row, bytes = append(row, changestreams.Col(column.Name, f.columnValue(value, column.Type, 0))), bytes+len(value)
-		if len(row) == len(columns) && f.err == nil {
-			if !visit(row, bytes) {
-				break
-			}
-			row = nil
+		row = append(row, changestreams.Col(column.Name, f.columnValue(value, column.Type, 0)))
+		answer.bytes += len(value)
+		if len(row) == len(columns) {
+			answer.rows, row = append(answer.rows, row), nil
 		}
 	}
-	return timeOf(s.metadata.GetTransaction().GetReadTimestamp()), f.err
+	answer.readTime = timeOf(s.metadata.GetTransaction().GetReadTimestamp())
+	return answer, f.err
 }

@@ -1,10 +1,11 @@
 package dao
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"math"
 	"strings"
 	"time"
 
@@ -34,7 +35,9 @@ type Page struct {
 // ReadPage reads the rows that follow the key after, or the first rows if that
 // is nil, at low priority. Each page is read at the time of its own call, so a
 // table can take longer than Spanner keeps old versions.
-func (d *ChangeStreamDao) ReadPage(ctx context.Context, table changestreams.Table, after changestreams.Row) (Page, error) {
+func (d *ChangeStreamDao) ReadPage(
+	ctx context.Context, table changestreams.Table, after changestreams.Row,
+) (Page, error) {
 	keys := &spannerpb.KeySet{All: true}
 	if after != nil {
 		start, err := encodeKey(table, after)
@@ -46,17 +49,13 @@ func (d *ChangeStreamDao) ReadPage(ctx context.Context, table changestreams.Tabl
 			EndKeyType:   &spannerpb.KeyRange_EndClosed{EndClosed: &structpb.ListValue{}},
 		}}}
 	}
-	var rows, bytes int
-	page, err := d.read(ctx, table, keys, pageRows, func(size int) bool {
-		rows, bytes = rows+1, bytes+size
-		return bytes < pageBytes
-	})
-	page.Last = rows < pageRows && bytes < pageBytes
-	return page, err
+	return d.read(ctx, table, keys, pageRows, pageBytes)
 }
 
 // ReadKeys reads those of the given rows that exist, at low priority.
-func (d *ChangeStreamDao) ReadKeys(ctx context.Context, table changestreams.Table, keys []changestreams.Row) (Page, error) {
+func (d *ChangeStreamDao) ReadKeys(
+	ctx context.Context, table changestreams.Table, keys []changestreams.Row,
+) (Page, error) {
 	set := &spannerpb.KeySet{}
 	for _, key := range keys {
 		encoded, err := encodeKey(table, key)
@@ -65,73 +64,70 @@ func (d *ChangeStreamDao) ReadKeys(ctx context.Context, table changestreams.Tabl
 		}
 		set.Keys = append(set.Keys, encoded)
 	}
-	page, err := d.read(ctx, table, set, 0, func(int) bool { return true })
-	page.Last = true
-	return page, err
+	return d.read(ctx, table, set, 0, math.MaxInt)
 }
 
 // CountRows counts a table's rows, at low priority. It reads the whole table.
 func (d *ChangeStreamDao) CountRows(ctx context.Context, table changestreams.Table) (int64, error) {
 	parts := strings.Split(table.Name, ".")
 	for i, part := range parts {
-		if parts[i] = "`" + part + "`"; d.stream.Dialect == PostgreSQL {
+		parts[i] = "`" + part + "`"
+		if d.stream.Dialect == PostgreSQL {
 			parts[i] = quotePostgres(part)
 		} else if !identifier.MatchString(part) {
 			return 0, fmt.Errorf("%q is not the name of a table", table.Name)
 		}
 	}
-	values, err := d.executeSQL(ctx, &spannerpb.ExecuteSqlRequest{
-		Sql: "SELECT COUNT(*) FROM " + strings.Join(parts, "."), Transaction: strongRead, RequestOptions: d.snapshotOptions(),
-	})
+	sql := "SELECT COUNT(*) FROM " + strings.Join(parts, ".")
+	values, err := d.executeSQL(ctx, &spannerpb.ExecuteSqlRequest{Sql: sql, RequestOptions: d.snapshotOptions()})
 	if err != nil {
 		return 0, err
 	}
-	var count changestreams.Value
-	if _, err := values.readRows(func(row changestreams.Row, _ int) bool {
-		count = row[0].Value
-		return true
-	}); err != nil {
-		return 0, err
+	answer, err := values.readRows(math.MaxInt)
+	if err != nil || len(answer.rows) == 0 {
+		return 0, cmp.Or(err, changestreams.ErrAbsent)
 	}
-	return count.Int64()
+	return answer.rows[0][0].Value.Int64()
 }
 
 func (d *ChangeStreamDao) snapshotOptions() *spannerpb.RequestOptions {
-	return &spannerpb.RequestOptions{Priority: spannerpb.RequestOptions_PRIORITY_LOW, RequestTag: d.connections.config.tag("snapshot")}
+	return &spannerpb.RequestOptions{
+		Priority: spannerpb.RequestOptions_PRIORITY_LOW, RequestTag: d.config.tag("snapshot"),
+	}
 }
 
-func (d *ChangeStreamDao) read(ctx context.Context, table changestreams.Table, keys *spannerpb.KeySet, limit int64, goOn func(bytes int) bool) (Page, error) {
+// read stops after maxRows, unless that is 0, or with the row that reaches maxBytes.
+func (d *ChangeStreamDao) read(
+	ctx context.Context, table changestreams.Table, keys *spannerpb.KeySet, maxRows, maxBytes int,
+) (Page, error) {
 	request := &spannerpb.ReadRequest{
-		Transaction: strongRead, Table: table.Name, KeySet: keys, Limit: limit, DirectedReadOptions: d.replicas,
-		RequestOptions: d.snapshotOptions(),
+		Transaction: strongRead, Table: table.Name, KeySet: keys, Limit: int64(maxRows),
+		DirectedReadOptions: d.replicas, RequestOptions: d.snapshotOptions(),
 	}
-	for _, column := range slices.Concat(table.Keys, table.Values) {
+	for _, column := range table.Columns() {
 		request.Columns = append(request.Columns, column.Name)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, pageTimeout, errNoAnswer)
 	defer cancel()
-	values, err := d.connections.stream(ctx, func(c call) (grpc.ClientStream, error) {
+	values, err := d.startCall(ctx, func(c call) (grpc.ClientStream, error) {
 		request.Session = c.session.name
 		return c.client.StreamingRead(c.ctx, request, rawResponses)
 	})
-	var page Page
-	var rows []changestreams.Row
+	var answer result
 	if err == nil {
-		page.ReadTime, err = values.readRows(func(row changestreams.Row, bytes int) bool {
-			rows = append(rows, row)
-			return goOn(bytes)
-		})
+		answer, err = values.readRows(maxBytes)
 	}
-	if err == nil && (page.ReadTime.IsZero() || len(rows) > 0 && len(rows[0]) != len(request.Columns)) {
+	if err == nil && (answer.readTime.IsZero() || len(answer.rows) > 0 && len(answer.rows[0]) != len(request.Columns)) {
 		err = errors.New("the answer lacks its read timestamp or some columns")
 	}
 	if err != nil {
 		return Page{}, fmt.Errorf("reading table %s: %w", table.Name, err)
 	}
-	page.Rows = make([]changestreams.Change, len(rows))
-	for i, row := range rows {
-		keys := len(table.Keys)
-		page.Rows[i] = changestreams.SnapshotChange(d.stream.Source, table.Name, page.ReadTime, row[:keys:keys], row[keys:])
+	page := Page{ReadTime: answer.readTime, Rows: make([]changestreams.Change, len(answer.rows))}
+	page.Last = answer.bytes < maxBytes && (maxRows == 0 || len(answer.rows) < maxRows)
+	for i, row := range answer.rows {
+		n := len(table.Keys)
+		page.Rows[i] = changestreams.SnapshotChange(d.stream.Source, table.Name, page.ReadTime, row[:n:n], row[n:])
 	}
 	return page, nil
 }

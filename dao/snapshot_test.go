@@ -6,29 +6,33 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // readPages returns a whole table, and the number of rows on each page.
 func readPages(t *testing.T, d *ChangeStreamDao, table cs.Table) (rows []cs.Change, sizes []int) {
 	for after := cs.Row(nil); ; after = rows[len(rows)-1].Keys {
 		page, err := d.ReadPage(t.Context(), table, after)
-		must(t, err)
-		if rows, sizes = append(rows, page.Rows...), append(sizes, len(page.Rows)); page.Last {
+		testenv.Check(t, err)
+		rows, sizes = append(rows, page.Rows...), append(sizes, len(page.Rows))
+		if page.Last {
 			return rows, sizes
 		}
 	}
 }
 
 func seededTable(t *testing.T, rows int, body string) (*ChangeStreamDao, cs.Table) {
-	server := simulate(t, streamtest.Config{Faults: streamtest.Faults{Chunks: true, EmptyMessages: true}, Tables: []streamtest.Table{{
-		Name: "t", Key: []string{"id"}, Columns: []streamtest.Column{{Name: "id", Type: cs.TypeInt64}, {Name: "body", Type: cs.TypeString}},
-	}}})
+	server := simulate(t,
+		streamtest.Config{Faults: streamtest.Faults{Chunks: true, EmptyMessages: true}, Tables: []streamtest.Table{{
+			Name: "t", Key: []string{"id"},
+			Columns: []streamtest.Column{{Name: "id", Type: cs.TypeInt64}, {Name: "body", Type: cs.TypeString}},
+		}}})
 	for id := range int64(rows) {
 		server.SeedRows("t", cs.Row{cs.Col("id", cs.Int64(id)), cs.Col("body", cs.String(body))})
 	}
 	d := open(t, configOf(server))
 	tables, err := d.Tables(t.Context())
-	must(t, err)
+	testenv.Check(t, err)
 	return d, tables[0]
 }
 
@@ -41,13 +45,13 @@ func TestPagesAreBoundedByRowsAndBytes(t *testing.T) {
 		body := strings.Repeat("x", c.bytes)
 		d, table := seededTable(t, c.rows, body)
 		rows, sizes := readPages(t, d, table)
-		equal(t, sizes, c.want)
+		testenv.Equal(t, sizes, c.want)
 		for id, row := range rows {
 			if row.Get("id") != cs.Int64(int64(id)) || row.Get("body").Text != body || !row.Snapshot {
 				t.Fatalf("row %d has the key %v", id, row.Keys)
 			}
 		}
-		equal(t, callsOf(d), []int{0})
+		testenv.Equal(t, callsOf(d), []int{0})
 	}
 }
 

@@ -34,7 +34,8 @@ func (d *ChangeStreamDao) Tables(ctx context.Context) ([]changestreams.Table, er
 	wholeTables, watched, keyOrder := map[string]bool{}, map[columnOf]bool{}, map[columnOf]int{}
 	// Whether the stream watches everything can change while it is open.
 	stream, err := d.describeStream(ctx)
-	if f.fail(err); stream.watchesAll {
+	f.fail(err)
+	if stream.watchesAll {
 		for _, row := range rowsOf("tables", "table_type") {
 			if row[1] == "BASE TABLE" && !isSystemTable(row[0]) {
 				wholeTables[row[0]] = true
@@ -67,7 +68,8 @@ func (d *ChangeStreamDao) Tables(ctx context.Context) ([]changestreams.Table, er
 		table, id := tables[row[0]], columnOf{row[0], row[1]}
 		column := changestreams.ColumnType{Name: row[1], Type: declaredType(row[3])}
 		column.OrdinalPosition, _ = strconv.ParseInt(row[2], 10, 64)
-		if _, column.IsPrimaryKey = keyOrder[id]; column.IsPrimaryKey {
+		_, column.IsPrimaryKey = keyOrder[id]
+		if column.IsPrimaryKey {
 			table.Keys = append(table.Keys, column)
 		} else if (whole || watched[id]) && row[4] != "ALWAYS" {
 			table.Values = append(table.Values, column)
@@ -82,7 +84,8 @@ func (d *ChangeStreamDao) Tables(ctx context.Context) ([]changestreams.Table, er
 		// Change records list values by name, so a row looks the same whichever way it came.
 		slices.SortFunc(table.Values, func(a, b changestreams.ColumnType) int { return cmp.Compare(a.Name, b.Name) })
 	}
-	return slices.SortedFunc(maps.Values(tables), func(a, b changestreams.Table) int { return cmp.Compare(a.Name, b.Name) }), f.err
+	byName := func(a, b changestreams.Table) int { return cmp.Compare(a.Name, b.Name) }
+	return slices.SortedFunc(maps.Values(tables), byName), f.err
 }
 
 func isSystemTable(name string) bool {

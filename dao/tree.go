@@ -28,7 +28,7 @@ type tree interface {
 	nextItem() bool
 	// text returns a string, number or boolean.
 	text() string
-	// embedded returns a decoder that stands before a JSON value, or nil for NULL.
+	// embedded returns a decoder whose next value is this JSON value, or nil for NULL.
 	embedded() *jx.Decoder
 	// leaveEmbedded follows the reading of that value.
 	leaveEmbedded()
@@ -41,7 +41,7 @@ type tree interface {
 type structTree struct {
 	*firstError
 	rootType *spannerpb.Type
-	// value and valueType are what the walk stands before.
+	// value and valueType are those of the next value to read.
 	value     []byte
 	valueType *spannerpb.Type
 	stack     []structLevel
@@ -84,7 +84,8 @@ func (t *structTree) nextField() (string, bool) {
 
 func (t *structTree) nextItem() (ok bool) {
 	level := &t.stack[len(t.stack)-1]
-	if t.value, ok = t.nextElement(&level.rest); !ok {
+	t.value, ok = t.nextElement(&level.rest)
+	if !ok {
 		t.stack = t.stack[:len(t.stack)-1]
 	}
 	t.valueType = level.element

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync/atomic"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"github.com/googleapis/gax-go/v2"
@@ -13,7 +12,6 @@ import (
 	"google.golang.org/grpc/encoding"
 	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
-	"google.golang.org/protobuf/proto"
 )
 
 const maxValueBytes = 1 << 30
@@ -28,7 +26,7 @@ const (
 	chunkedField  = varint | 3
 )
 
-// rawCodec hands responses over undecoded.
+// rawCodec returns responses as bytes, undecoded.
 type rawCodec struct{ encoding.CodecV2 }
 
 var rawResponses = gax.WithGRPCOptions(grpc.ForceCodecV2(rawCodec{encoding.GetCodecV2(protocodec.Name)}))
@@ -41,12 +39,15 @@ func (rawCodec) Unmarshal(data mem.BufferSlice, target any) error {
 	return nil
 }
 
+type sendFunc func(call) (grpc.ClientStream, error)
+
 // valueStream turns PartialResultSets into whole values, each an encoded google.protobuf.Value.
 type valueStream struct {
 	// receive returns the next message, or errEnd.
 	receive func() ([]byte, error)
 	end     func()
 	limit   int
+	types   *typeCache
 
 	metadata *spannerpb.ResultSetMetadata
 	// ready are the whole values of the last message that were not yet taken.
@@ -56,22 +57,24 @@ type valueStream struct {
 	chunkedBytes int
 }
 
-// stream starts the streaming request that send makes. The result must be ended.
-func (c *connections) stream(ctx context.Context, send func(call) (grpc.ClientStream, error)) (*valueStream, error) {
-	begun, err := c.begin(ctx)
+// startCall starts the streaming request that send makes. The result must be ended.
+func (d *ChangeStreamDao) startCall(ctx context.Context, send sendFunc) (*valueStream, error) {
+	begun, err := d.connections.begin(ctx)
 	if err != nil {
 		return nil, err
 	}
 	stream, err := send(begun)
 	if err != nil {
 		defer begun.end()
-		return nil, c.failed(begun, err)
+		return nil, d.connections.failed(begun, err)
 	}
-	return &valueStream{limit: maxValueBytes, end: begun.end, receive: func() (message []byte, err error) {
-		if err = stream.RecvMsg(&message); errors.Is(err, io.EOF) {
+	return &valueStream{limit: maxValueBytes, types: d.types, end: begun.end, receive: func() ([]byte, error) {
+		var message []byte
+		err := stream.RecvMsg(&message)
+		if errors.Is(err, io.EOF) {
 			return nil, errEnd
 		}
-		return message, c.failed(begun, err)
+		return message, d.connections.failed(begun, err)
 	}}, nil
 }
 
@@ -106,7 +109,7 @@ func (s *valueStream) split(message []byte) error {
 		switch taken := f.next(&message); taken.key {
 		case metadataField:
 			if s.metadata == nil {
-				s.metadata = parseMetadata(&f, taken.bytes)
+				s.metadata = s.types.parseMetadata(&f, taken.bytes)
 			}
 		case valuesField:
 			s.withinLimit(&f, len(taken.bytes))
@@ -133,31 +136,12 @@ func (s *valueStream) split(message []byte) error {
 	return f.err
 }
 
-type parsedMetadata struct {
-	encoded  string
-	metadata *spannerpb.ResultSetMetadata
-}
-
-// lastMetadata is shared by the thousands of queries that all get the same.
-var lastMetadata atomic.Pointer[parsedMetadata]
-
-func parseMetadata(f *firstError, encoded []byte) *spannerpb.ResultSetMetadata {
-	if last := lastMetadata.Load(); last != nil && last.encoded == string(encoded) {
-		return last.metadata
-	}
-	metadata := &spannerpb.ResultSetMetadata{}
-	err := proto.Unmarshal(encoded, metadata)
-	if f.fail(err); err == nil {
-		lastMetadata.Store(&parsedMetadata{string(encoded), metadata})
-	}
-	return metadata
-}
-
 func (s *valueStream) addChunk(f *firstError, piece []byte) {
 	if s.chunked == nil {
 		s.chunked, s.chunkedBytes = &chunkedValue{}, 0
 	}
-	if s.chunkedBytes += len(piece); s.withinLimit(f, s.chunkedBytes) {
+	s.chunkedBytes += len(piece)
+	if s.withinLimit(f, s.chunkedBytes) {
 		s.chunked.add(f, piece, 0)
 	}
 }

@@ -20,7 +20,7 @@ var (
 )
 
 // A field's key is its number, with one of these marks unless it is length-delimited.
-// So a known number with the wrong wire type is passed over, as protobuf says.
+// So a known number with the wrong wire type is skipped, as protobuf says.
 const (
 	varint    = protowire.MaxValidNumber + 1
 	fixed64   = 2 * varint
@@ -37,7 +37,7 @@ const (
 	listKind   protowire.Number = 6
 )
 
-// firstError lets a decoder carry on with zero values and be asked once, at the end.
+// firstError keeps the first error, so that a decoder can go on with zero values and be checked once, at the end.
 type firstError struct{ err error }
 
 func (f *firstError) fail(err error) {
@@ -152,8 +152,12 @@ func (f *firstError) compositeJSON(kind field, depth int) []byte {
 	if kind.key == structKind {
 		var members changestreams.Row
 		for entry, ok := f.nextElement(&kind.bytes); ok; entry, ok = f.nextElement(&kind.bytes) {
-			var parts [3][]byte
-			f.collect(entry, parts[:])
+			var parts [3][]byte // by field number: the name is 1, and the value 2
+			for len(entry) > 0 {
+				if taken := f.next(&entry); int(taken.key) < len(parts) {
+					parts[taken.key] = taken.bytes
+				}
+			}
 			members = append(members, changestreams.Col(view(parts[1]), f.columnValue(parts[2], "", depth+1)))
 		}
 		return members.AppendJSON(nil)
@@ -168,14 +172,5 @@ func (f *firstError) compositeJSON(kind field, depth int) []byte {
 	return append(text, ']')
 }
 
-// collect puts the bytes of each field of a message at its number.
-func (f *firstError) collect(message []byte, byNumber [][]byte) {
-	for len(message) > 0 {
-		if taken := f.next(&message); int(taken.key) < len(byNumber) {
-			byNumber[taken.key] = taken.bytes
-		}
-	}
-}
-
-// view returns b as a string without copying. Nothing here writes to bytes that it has handed out.
+// view returns b as a string without copying. The bytes must never change afterwards.
 func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
