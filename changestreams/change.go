@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/spanbeam/spanbeam/internal/sequence"
 )
 
 // ChangeID identifies one change across all sources, and is the same on every delivery.
@@ -84,7 +85,7 @@ func SnapshotChange(source Source, table string, readTime time.Time, keys, value
 	return c
 }
 
-// identify fixes ID and RowKey. What it hashes is a stored format.
+// identify sets ID and RowKey. Documents are stored under ID, so what it hashes must never change.
 func (c *Change) identify() {
 	c.RowKey = canonicalKey(c.Keys)
 	var buffer [512]byte
@@ -178,18 +179,7 @@ func (c Change) Compare(other Change) int {
 
 // CompareSequences orders the record sequences of one transaction.
 func CompareSequences(a, b string) int {
-	aPrefix, aNumber := SplitSequence(a)
-	bPrefix, bNumber := SplitSequence(b)
+	aPrefix, aNumber := sequence.Split(a)
+	bPrefix, bNumber := sequence.Split(b)
 	return cmp.Or(cmp.Compare(aPrefix, bPrefix), cmp.Compare(aNumber, bNumber))
-}
-
-// SplitSequence reads a record sequence, "00000002" or "0b7e44c19a02f6d3-00000002".
-// Both parts are read as hex, which orders decimal digits rightly too.
-func SplitSequence(sequence string) (prefix, number uint64) {
-	if before, after, found := strings.Cut(sequence, "-"); found {
-		prefix, _ = strconv.ParseUint(before, 16, 64)
-		sequence = after
-	}
-	number, _ = strconv.ParseUint(sequence, 16, 64)
-	return prefix, number
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 var noon = time.Date(2027, time.March, 1, 12, 0, 0, 1000, time.UTC)
@@ -25,10 +26,11 @@ func parcel() cs.Builder {
 func TestIDIsAStoredFormat(t *testing.T) {
 	record := parcel().Transaction("tx", 2, 3).Record()
 	record.Source = "db/s"
-	sum := sha256.Sum256([]byte("\x04db/s" + "\x07Parcels" + "\x02tx" + "\x0800000002" + "\x00" + "\x017\x02" + "\x05north\x02"))
+	const hashed = "\x04db/s" + "\x07Parcels" + "\x02tx" + "\x0800000002" + "\x00" + "\x017\x02" + "\x05north\x02"
+	sum := sha256.Sum256([]byte(hashed))
 	want := append(binary.BigEndian.AppendUint64(nil, uint64(noon.UnixNano())), sum[:16]...)
 	got := record.Change(0).ID.Bytes()
-	equal(t, got[:], want)
+	testenv.Equal(t, got[:], want)
 }
 
 func TestIDTellsChangesApartButNotDeliveries(t *testing.T) {
@@ -55,12 +57,12 @@ func TestIDTellsChangesApartButNotDeliveries(t *testing.T) {
 		}
 		seen[id(edit)] = name
 	}
-	equal(t, seen[id(func(r *cs.DataChangeRecord) {
+	testenv.Equal(t, seen[id(func(r *cs.DataChangeRecord) {
 		r.PartitionToken = "another"
 		r.Mods[0].Keys = cs.Row{cs.Col("Id", bare(cs.TypeInt64, "7")), cs.Col("Zone", cs.String("north"))}
 	})], "nothing")
 	early, late := parcel().Change().ID.Bytes(), parcel().At(noon.Add(time.Microsecond)).Change().ID.Bytes()
-	equal(t, bytes.Compare(early[:], late[:]), -1)
+	testenv.Equal(t, bytes.Compare(early[:], late[:]), -1)
 }
 
 func TestEditsCopyAndKeepTheIdentity(t *testing.T) {
@@ -74,16 +76,17 @@ func TestEditsCopyAndKeepTheIdentity(t *testing.T) {
 		`{"Zone":"north","Id":"7"}{"Kg":2.25,"Note":"new"}{"Kg":1}`:            original.Rename("Absent", "Note"),
 		`{"Id":"7"}{"Note":"new"}{}`:                                           original.Drop("zone", "Kg", "Absent"),
 	} {
-		equal(t, edited.Keys.String()+edited.New.String()+edited.Old.String(), want)
-		equal(t, edited.ID, original.ID)
-		equal(t, edited.RowKey.String(), `{"Id":"7","Zone":"north"}`)
+		testenv.Equal(t, edited.Keys.String()+edited.New.String()+edited.Old.String(), want)
+		testenv.Equal(t, edited.ID, original.ID)
+		testenv.Equal(t, edited.RowKey.String(), `{"Id":"7","Zone":"north"}`)
 	}
-	equal(t, original, parcel().Change())
+	testenv.Equal(t, original, parcel().Change())
 }
 
 func TestGetPrefersKeysAndExactNames(t *testing.T) {
 	change := parcel().New(cs.Col("kg", cs.Int64(1)), cs.Col("KG", cs.Int64(2))).Change()
-	equal(t, []cs.Value{change.Get("ID"), change.Get("KG"), change.Get("Kg"), change.Get("Note")}, []cs.Value{cs.Int64(7), cs.Int64(2), cs.Int64(1), {}})
+	testenv.Equal(t, []cs.Value{change.Get("ID"), change.Get("KG"), change.Get("Kg"), change.Get("Note")},
+		[]cs.Value{cs.Int64(7), cs.Int64(2), cs.Int64(1), {}})
 }
 
 func TestCompareFollowsSpannersOrder(t *testing.T) {
@@ -98,13 +101,14 @@ func TestCompareFollowsSpannersOrder(t *testing.T) {
 		parcel().Transaction("a", 5, 6).Change(),
 		parcel().Transaction("b", 9, 11).Change(),
 		twoRows.Change(0), twoRows.Change(1),
-		sequenced("0000000002"), sequenced("00000003"), sequenced("7fffffffffffffff-00000009"), sequenced("8000000000000000-00000001"),
+		sequenced("0000000002"), sequenced("00000003"), sequenced("7fffffffffffffff-00000009"),
+		sequenced("8000000000000000-00000001"),
 		cs.SnapshotChange("db/s", "Parcels", noon, nil, nil),
 		parcel().At(noon.Add(time.Microsecond)).Transaction("a", 0, 1).Change(),
 	}
 	for i, a := range ordered {
 		for j, b := range ordered {
-			equal(t, a.Compare(b), min(max(i-j, -1), 1))
+			testenv.Equal(t, a.Compare(b), min(max(i-j, -1), 1))
 		}
 	}
 }
@@ -113,17 +117,18 @@ func TestOnlyTheSystemMakesTTLDeletes(t *testing.T) {
 	ttl := cs.Change{ModType: cs.Delete, SystemTransaction: true, TransactionTag: "RowDeletionPolicy"}
 	byUser, backfill, update := ttl, ttl, ttl
 	byUser.SystemTransaction, backfill.TransactionTag, update.ModType = false, "", cs.Update
-	equal(t, ttl.IsTTLDelete(), true)
-	equal(t, slices.ContainsFunc([]cs.Change{byUser, backfill, update}, cs.Change.IsTTLDelete), false)
+	testenv.Equal(t, ttl.IsTTLDelete(), true)
+	testenv.Equal(t, slices.ContainsFunc([]cs.Change{byUser, backfill, update}, cs.Change.IsTTLDelete), false)
 }
 
 func TestABuilderIsATemplate(t *testing.T) {
 	template := cs.Build(cs.Insert, "t").Key(cs.Col("id", cs.Int64(1)))
-	first, second := template.New(cs.Col("a", cs.Bool(true))).Record(), template.New(cs.Col("b", cs.Bool(false))).Record()
-	equal(t, first.Mods[0].NewValues.String()+first.ColumnTypes[1].Name, `{"a":true}a`)
-	equal(t, second.Mods[0].NewValues.String()+second.ColumnTypes[1].Name, `{"b":false}b`)
-	equal(t, template.Change().New, nil)
-	defer func() { equal(t, recover() != nil, true) }()
+	first := template.New(cs.Col("a", cs.Bool(true))).Record()
+	second := template.New(cs.Col("b", cs.Bool(false))).Record()
+	testenv.Equal(t, first.Mods[0].NewValues.String()+first.ColumnTypes[1].Name, `{"a":true}a`)
+	testenv.Equal(t, second.Mods[0].NewValues.String()+second.ColumnTypes[1].Name, `{"b":false}b`)
+	testenv.Equal(t, template.Change().New, nil)
+	defer func() { testenv.Equal(t, recover() != nil, true) }()
 	cs.Build(cs.Insert, "t").New()
 }
 
@@ -140,14 +145,17 @@ func TestRecordJSONHasSpannersFieldNames(t *testing.T) {
 			{"name": "Kg", "type": {"code": "FLOAT64"}, "is_primary_key": false, "ordinal_position": 2}],
 		"mods": [{"keys": {"Id": "7"}, "new_values": {}, "old_values": {"Kg": 2.25}}],
 		"mod_type": "DELETE", "value_capture_type": "NEW_ROW", "number_of_records_in_transaction": 3,
-		"number_of_partitions_in_transaction": 1, "transaction_tag": "", "is_system_transaction": false}`)); err != nil {
+		"number_of_partitions_in_transaction": 1, "transaction_tag": "",
+		"is_system_transaction": false}`)); err != nil {
 		t.Fatal(err)
 	}
-	equal(t, string(record.AppendJSON(nil)), want.String())
+	testenv.Equal(t, string(record.AppendJSON(nil)), want.String())
 }
 
 func TestSourceShort(t *testing.T) {
-	for source, want := range map[cs.Source]string{cs.NewSource("projects/p/instances/i/databases/d", "S"): "d/S", "d/S": "d/S", "S": "S", "": ""} {
-		equal(t, source.Short(), want)
+	for source, want := range map[cs.Source]string{
+		cs.NewSource("projects/p/instances/i/databases/d", "S"): "d/S", "d/S": "d/S", "S": "S", "": "",
+	} {
+		testenv.Equal(t, source.Short(), want)
 	}
 }

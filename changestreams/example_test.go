@@ -10,7 +10,8 @@ import (
 func Example() {
 	change := changestreams.Build(changestreams.Update, "Parcels").
 		Key(changestreams.Col("Id", changestreams.Int64(7))).
-		New(changestreams.Col("Kg", changestreams.Float64(2.25)), changestreams.Col("Note", changestreams.Null(changestreams.TypeString))).
+		New(changestreams.Col("Kg", changestreams.Float64(2.25)),
+			changestreams.Col("Note", changestreams.Null(changestreams.TypeString))).
 		Change()
 
 	// A column that the update did not report is absent, which is not NULL.

@@ -9,12 +9,14 @@ import (
 	"github.com/go-faster/jx"
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // FuzzValue reads text as an array, against encoding/json, and each element as every type that has spellings.
 func FuzzValue(f *testing.F) {
 	for _, seed := range []string{
-		`["9007199254740993",-0,1e300,"NaN",true,null, "-19.900","1e-9"]`, `["2027-03-01T08:00:03.10-08:00","0C9D1E52-7a41-4b6f-8e03-5d2f9a71c4b8"]`,
+		`["9007199254740993",-0,1e300,"NaN",true,null, "-19.900","1e-9"]`,
+		`["2027-03-01T08:00:03.10-08:00","0C9D1E52-7a41-4b6f-8e03-5d2f9a71c4b8"]`,
 		` [ [1] , {"a":"\u00e9"} ] `, `[]`, `[1,]`, `[1] [2]`, `null`, `["\ud800"]`,
 	} {
 		f.Add(seed)
@@ -30,18 +32,20 @@ func FuzzValue(f *testing.F) {
 			var plain string
 			switch want[i][0] {
 			case 'n':
-				equal(t, element, cs.Null(cs.TypeString))
+				testenv.Equal(t, element, cs.Null(cs.TypeString))
 			case '"':
 				// Parsers differ on what to put for broken Unicode.
 				if json.Unmarshal(want[i], &plain) != nil || !strings.ContainsRune(plain, utf8.RuneError) {
-					equal(t, element, cs.String(plain))
+					testenv.Equal(t, element, cs.String(plain))
 				}
 			default:
-				equal(t, element, bare(cs.TypeString, string(want[i])))
+				testenv.Equal(t, element, bare(cs.TypeString, string(want[i])))
 			}
-			for _, element.Type = range []cs.Type{cs.TypeBool, cs.TypeInt64, cs.TypeFloat32, cs.TypeFloat64, cs.TypeNumeric, cs.TypeTimestamp, cs.TypeUUID} {
+			for _, code := range strings.Fields("BOOL INT64 FLOAT32 FLOAT64 NUMERIC TIMESTAMP UUID") {
+				element.Type = cs.Type(code)
 				canonical := element.Canonical()
-				if again := canonical.Canonical(); again != canonical || !element.IsNull() && !json.Valid(canonical.AppendJSON(nil)) {
+				again := canonical.Canonical()
+				if again != canonical || !element.IsNull() && !json.Valid(canonical.AppendJSON(nil)) {
 					t.Fatalf("%#v becomes %#v, then %#v", element, canonical, again)
 				}
 			}
@@ -58,6 +62,6 @@ func TestElementsLeavesNoValueInAPoolForOthersToOverwrite(t *testing.T) {
 		d := jx.GetDecoder()
 		d.Reset(strings.NewReader("true"))
 		reads(t, d.Bool, true)
-		equal(t, array.Text, `["1"]`)
+		testenv.Equal(t, array.Text, `["1"]`)
 	}
 }

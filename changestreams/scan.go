@@ -98,7 +98,7 @@ func (v Value) scan(field reflect.Value) error {
 		return assign(v.Numeric, func(r *big.Rat) { target.Set(r) })
 	case encoding.TextUnmarshaler:
 		if target.UnmarshalText([]byte(v.Text)) != nil {
-			return v.misfit(field)
+			return v.doesNotFit(field)
 		}
 		return nil
 	}
@@ -129,7 +129,7 @@ func (v Value) scanByKind(field reflect.Value) error {
 	}
 	if err == nil && !fits {
 		field.SetZero()
-		return v.misfit(field)
+		return v.doesNotFit(field)
 	}
 	return err
 }
@@ -148,7 +148,7 @@ func (v Value) scanElements(field reflect.Value) error {
 	return nil
 }
 
-func (v Value) misfit(field reflect.Value) error {
+func (v Value) doesNotFit(field reflect.Value) error {
 	return fmt.Errorf("%w: this %s does not fit %s", ErrWrongType, v.Type, field.Type())
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 type Audited struct{ Editor string }
@@ -40,21 +41,25 @@ func TestScanFillsEveryKindOfField(t *testing.T) {
 	id := uuid.New()
 	got := everything{Kept: "kept", Cleared: new("old"), Doc: map[string]any{"stale": true}}
 	err := cs.Row{
-		cs.Col("editor", cs.String("ada")), cs.Col("PARCELID", cs.Int64(9007199254740993)), cs.Col("Skipped", cs.Int64(1)),
-		cs.Col("Kept", cs.Value{}), cs.Col("Unknown", cs.Int64(1)), cs.Col("Small", cs.Int64(255)), cs.Col("Flag", cs.Bool(true)),
+		cs.Col("editor", cs.String("ada")), cs.Col("PARCELID", cs.Int64(9007199254740993)),
+		cs.Col("Skipped", cs.Int64(1)),
+		cs.Col("Kept", cs.Value{}), cs.Col("Unknown", cs.Int64(1)), cs.Col("Small", cs.Int64(255)),
+		cs.Col("Flag", cs.Bool(true)),
 		cs.Col("Ratio", cs.Float32(0.1)), cs.Col("Exact", cs.Numeric("19.900")), cs.Col("Price", cs.Numeric("0.1")),
-		cs.Col("Blob", cs.Bytes([]byte{0, 255})), cs.Col("At", cs.Timestamp(noon)), cs.Col("Day", cs.Date(civil.DateOf(noon))),
+		cs.Col("Blob", cs.Bytes([]byte{0, 255})), cs.Col("At", cs.Timestamp(noon)),
+		cs.Col("Day", cs.Date(civil.DateOf(noon))),
 		cs.Col("Tracking", cs.UUID(id)), cs.Col("Counts", cs.Array(cs.TypeInt64, cs.Int64(3), cs.Null(cs.TypeInt64))),
-		cs.Col("Doc", cs.JSON(`{"n":145688415796432521}`)), cs.Col("Raw", cs.Null("FUTURE")), cs.Col("Cleared", cs.Null(cs.TypeString)),
+		cs.Col("Doc", cs.JSON(`{"n":145688415796432521}`)), cs.Col("Raw", cs.Null("FUTURE")),
+		cs.Col("Cleared", cs.Null(cs.TypeString)),
 	}.Scan(&got)
-	if err != nil {
-		t.Fatal(err)
-	}
-	equal(t, got, everything{
-		Audited: Audited{"ada"}, ID: 9007199254740993, Kept: "kept", Small: 255, Flag: true, Ratio: 0.1, Exact: "19.900",
+	testenv.Check(t, err)
+	testenv.Equal(t, got, everything{
+		Audited: Audited{"ada"}, ID: 9007199254740993, Kept: "kept", Small: 255, Flag: true, Ratio: 0.1,
+		Exact: "19.900",
 		Price: big.NewRat(1, 10), Blob: []byte{0, 255}, At: noon, Day: civil.DateOf(noon), Tracking: id,
-		Counts: []*int64{new(int64(3)), nil}, Doc: map[string]any{"n": json.Number("145688415796432521")}, Raw: cs.Null("FUTURE"),
-	})
+		Counts: []*int64{new(int64(3)), nil}, Doc: map[string]any{"n": json.Number("145688415796432521")},
+		Raw: cs.Null("FUTURE"),
+	}, sameNumber)
 }
 
 func TestScanRefusesWhatDoesNotFit(t *testing.T) {
@@ -70,7 +75,8 @@ func TestScanRefusesWhatDoesNotFit(t *testing.T) {
 		cs.Col("Price", cs.Numeric("NaN")):                        cs.ErrMalformed,
 	} {
 		err := cs.Row{column}.Scan(&everything{})
-		if !errors.Is(err, want) || !strings.Contains(err.Error(), column.Name) || strings.Contains(err.Error(), "secret") {
+		if !errors.Is(err, want) || !strings.Contains(err.Error(), column.Name) ||
+			strings.Contains(err.Error(), "secret") {
 			t.Errorf("%v: got %v, want %v", column, err, want)
 		}
 	}

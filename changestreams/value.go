@@ -108,21 +108,21 @@ func (v Value) UUID() (uuid.UUID, error) { return parse(v, uuid.Parse, TypeUUID)
 
 // Elements returns the elements of an ARRAY.
 func (v Value) Elements() ([]Value, error) {
-	if err := v.present(); err != nil {
+	if err := v.checkPresent(); err != nil {
 		return nil, err
 	}
 	elementType, ok := v.Type.Element()
 	if !ok {
 		return nil, fmt.Errorf("%w: %s is not an ARRAY", ErrWrongType, v.Type)
 	}
-	// Not from jx's pool: that keeps the buffer, and its next user could read into our string.
+	// A decoder from jx's pool would keep this buffer, and its next user could overwrite our string.
 	var d jx.Decoder
 	d.ResetBytes(unsafe.Slice(unsafe.StringData(v.Text), len(v.Text)))
 	elements := make([]Value, 0, min(strings.Count(v.Text, ",")+1, 1024))
 	err := d.Arr(func(d *jx.Decoder) error {
 		text, form, err := jsontext.Read[Form](d)
 		element := Value{Type: elementType, Text: text, Form: form}
-		if element.Text == "NULL" && cannotSpellNull(elementType) {
+		if element.Text == "NULL" && slices.Contains(typesWithoutTextNULL, elementType) {
 			element = Null(elementType) // as Google's emulator writes it
 		}
 		elements = append(elements, element)
@@ -149,7 +149,7 @@ func (v Value) String() string {
 // Canonical returns v in one fixed spelling, so that equal keys compare equal
 // however they were sent. A value that does not parse is returned unchanged.
 func (v Value) Canonical() Value {
-	if v.present() != nil {
+	if v.checkPresent() != nil {
 		return v
 	}
 	switch v.Type {
@@ -191,7 +191,7 @@ func respell[T any](v Value, read func(Value) (T, error), write func(T) Value) V
 
 func parse[T any](v Value, read func(string) (T, error), accepted ...Type) (T, error) {
 	var zero T
-	if err := v.present(); err != nil {
+	if err := v.checkPresent(); err != nil {
 		return zero, err
 	}
 	if !slices.Contains(accepted, v.Type) {
@@ -221,7 +221,7 @@ func parseDecimal(text string) (*big.Rat, error) {
 	return r, nil
 }
 
-func (v Value) present() error {
+func (v Value) checkPresent() error {
 	switch v.Form {
 	case FormAbsent:
 		return ErrAbsent
@@ -234,11 +234,7 @@ func (v Value) present() error {
 
 func (v Value) malformed() error { return fmt.Errorf("%w of type %s", ErrMalformed, v.Type) }
 
-func cannotSpellNull(t Type) bool {
-	switch t {
-	case TypeBool, TypeInt64, TypeFloat32, TypeFloat64, TypeNumeric, TypeDate, TypeTimestamp, TypeJSON, TypeUUID:
-		return true
-	default:
-		return false
-	}
+// typesWithoutTextNULL are the types of which no value is spelled "NULL".
+var typesWithoutTextNULL = []Type{
+	TypeBool, TypeInt64, TypeFloat32, TypeFloat64, TypeNumeric, TypeDate, TypeTimestamp, TypeJSON, TypeUUID,
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/big"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,22 +18,16 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/internal/jsontext"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
-func equal[T any](t rapid.TB, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmp.Comparer(func(a, b *big.Rat) bool { return a.Cmp(b) == 0 })); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
+var sameNumber = cmp.Comparer(func(a, b *big.Rat) bool { return a.Cmp(b) == 0 })
 
-func reads[T any](t rapid.TB, read func() (T, error), want T) {
+func reads[T any](t testing.TB, read func() (T, error), want T) {
 	t.Helper()
 	got, err := read()
-	if err != nil {
-		t.Fatal(err)
-	}
-	equal(t, got, want)
+	testenv.Check(t, err)
+	testenv.Equal(t, got, want, sameNumber)
 }
 
 func errorOf[T any](_ T, err error) error { return err }
@@ -67,15 +62,19 @@ func TestAccessorsAreExact(t *testing.T) {
 
 func TestAccessorsSayWhatIsWrongButNotTheValue(t *testing.T) {
 	for want, errs := range map[error][]error{
-		cs.ErrAbsent:    {errorOf(cs.Value{}.Int64()), errorOf(cs.Value{}.Elements())},
-		cs.ErrNull:      {errorOf(cs.Null(cs.TypeString).Str()), errorOf(cs.Null(cs.ArrayOf(cs.TypeBool)).Elements())},
-		cs.ErrWrongType: {errorOf(cs.String("secret").Int64()), errorOf(cs.Int64(1).Str()), errorOf(cs.String("secret").Elements())},
+		cs.ErrAbsent: {errorOf(cs.Value{}.Int64()), errorOf(cs.Value{}.Elements())},
+		cs.ErrNull:   {errorOf(cs.Null(cs.TypeString).Str()), errorOf(cs.Null(cs.ArrayOf(cs.TypeBool)).Elements())},
+		cs.ErrWrongType: {
+			errorOf(cs.String("secret").Int64()), errorOf(cs.Int64(1).Str()), errorOf(cs.String("secret").Elements()),
+		},
 		cs.ErrMalformed: {
 			errorOf(sent(cs.TypeInt64, "secret").Int64()), errorOf(sent(cs.TypeInt64, "9223372036854775808").Int64()),
 			errorOf(sent(cs.TypeTimestamp, "secret").Time()), errorOf(sent(cs.TypeBytes, "secret!").Bytes()),
-			errorOf(cs.Numeric("NaN").Numeric()), errorOf(cs.Numeric("1/3").Numeric()), errorOf(cs.Numeric("0x10").Numeric()),
+			errorOf(cs.Numeric("NaN").Numeric()), errorOf(cs.Numeric("1/3").Numeric()),
+			errorOf(cs.Numeric("0x10").Numeric()),
 			errorOf(cs.Numeric("1e999999").Numeric()), errorOf(cs.Numeric("").Numeric()),
-			errorOf(bare(cs.ArrayOf(cs.TypeString), `["secret"`).Elements()), errorOf(sent(cs.ArrayOf(cs.TypeString), `[]`).Elements()),
+			errorOf(bare(cs.ArrayOf(cs.TypeString), `["secret"`).Elements()),
+			errorOf(sent(cs.ArrayOf(cs.TypeString), `[]`).Elements()),
 		},
 	} {
 		for i, err := range errs {
@@ -90,19 +89,21 @@ func TestValuesSurviveJSONAndArrays(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		values := rapid.SampledFrom([]*rapid.Generator[cs.Value]{
 			rapid.Map(rapid.String(), cs.String), rapid.Map(rapid.Int64(), cs.Int64), rapid.Map(rapid.Bool(), cs.Bool),
-			rapid.Map(rapid.Float64(), cs.Float64), rapid.Map(rapid.Float32(), cs.Float32), rapid.Map(rapid.SliceOf(rapid.Byte()), cs.Bytes),
+			rapid.Map(rapid.Float64(), cs.Float64), rapid.Map(rapid.Float32(), cs.Float32),
+			rapid.Map(rapid.SliceOf(rapid.Byte()), cs.Bytes),
 		}).Draw(t, "type")
 		elements := rapid.SliceOfN(values, 1, 5).Draw(t, "elements")
 		elements = append(elements, cs.Null(elements[0].Type))
 		array := cs.Array(elements[0].Type, elements...)
-		reads(t, array.Elements, elements)
+		if got, err := array.Elements(); err != nil || !slices.Equal(got, elements) {
+			t.Fatalf("%v has the elements %v: %v", array, got, err)
+		}
 		for _, v := range append(elements, array) {
-			text := v.AppendJSON(nil)
-			equal(t, json.Valid(text), true)
-			reads(t, func() (cs.Value, error) {
-				text, form, err := jsontext.Read[cs.Form](jx.DecodeBytes(text))
-				return cs.Value{Type: v.Type, Text: text, Form: form}, err
-			}, v)
+			encoded := v.AppendJSON(nil)
+			text, form, err := jsontext.Read[cs.Form](jx.DecodeBytes(encoded))
+			if err != nil || !json.Valid(encoded) || text != v.Text || form != v.Form {
+				t.Fatalf("%#v is written as %s, and read as %q of form %d: %v", v, encoded, text, form, err)
+			}
 		}
 	})
 }
@@ -127,22 +128,26 @@ func TestCanonicalGivesEqualKeysOneSpelling(t *testing.T) {
 		cs.Null(cs.TypeInt64):                                  cs.Null(cs.TypeInt64),
 		sent("FUTURE", " x"):                                   sent("FUTURE", " x"),
 	} {
-		equal(t, spelled.Canonical(), want)
+		testenv.Equal(t, spelled.Canonical(), want)
 	}
 }
 
 func TestAbsentIsNotNull(t *testing.T) {
 	absent, null := cs.Value{}, cs.Null(cs.TypeString)
-	equal(t, []bool{absent.IsAbsent(), absent.IsNull(), null.IsAbsent(), null.IsNull()}, []bool{true, false, false, true})
-	equal(t, []string{absent.String(), null.String(), cs.String("a").String()}, []string{"(absent)", "NULL", "a"})
-	equal(t, cs.Row{cs.Col("a", absent), cs.Col("b", null), cs.Col("c", absent), cs.Col(`"`, cs.Bool(true))}.String(), `{"b":null,"\"":true}`)
+	testenv.Equal(t, []bool{absent.IsAbsent(), absent.IsNull(), null.IsAbsent(), null.IsNull()},
+		[]bool{true, false, false, true})
+	testenv.Equal(t, []string{absent.String(), null.String(), cs.String("a").String()},
+		[]string{"(absent)", "NULL", "a"})
+	testenv.Equal(t, cs.Row{
+		cs.Col("a", absent), cs.Col("b", null), cs.Col("c", absent), cs.Col(`"`, cs.Bool(true)),
+	}.String(), `{"b":null,"\"":true}`)
 }
 
 func TestTypes(t *testing.T) {
 	element, isArray := cs.ArrayOf(cs.TypeJSON).Element()
-	equal(t, element, cs.TypeJSON)
-	equal(t, isArray, true)
+	testenv.Equal(t, element, cs.TypeJSON)
+	testenv.Equal(t, isArray, true)
 	_, isArray = cs.TypeJSON.Element()
-	equal(t, isArray, false)
-	equal(t, cs.ArrayOf(cs.TypeInt64).Descriptor(), `{"array_element_type":{"code":"INT64"},"code":"ARRAY"}`)
+	testenv.Equal(t, isArray, false)
+	testenv.Equal(t, cs.ArrayOf(cs.TypeInt64).Descriptor(), `{"array_element_type":{"code":"INT64"},"code":"ARRAY"}`)
 }

@@ -14,12 +14,13 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 func benchServer(b *testing.B, config streamtest.Config) *streamtest.Server {
 	config.WireOnly = true
 	s, err := streamtest.Start(config)
-	must(b, err)
+	testenv.Check(b, err)
 	b.Cleanup(s.Close)
 	return s
 }
@@ -35,7 +36,7 @@ func BenchmarkServeBacklog(b *testing.B) {
 	backlog := span{token: s.Partitions()[0], start: s.Now(), end: s.FillShop(streamtest.Shop{}, 30_000)}
 	raw, records := dial(b, s), 0
 	messages, err := raw.query(backlog)
-	must(b, err)
+	testenv.Check(b, err)
 	for _, message := range messages {
 		records += len(message.GetValues())
 	}
@@ -59,14 +60,14 @@ func BenchmarkCommitToReader(b *testing.B) {
 	for _, token = range s.Partitions() {
 		var err error
 		stream, err = raw.ExecuteStreamingSql(b.Context(), raw.request(span{token: token, start: start}))
-		must(b, err)
-		must(b, stream.RecvMsg(&spannerpb.PartialResultSet{}))
+		testenv.Check(b, err)
+		testenv.Check(b, stream.RecvMsg(&spannerpb.PartialResultSet{}))
 	}
 	record := insert(1)
 	for b.Loop() {
 		record.CommitTimestamp = s.Commit()
 		s.Append(token, record)
-		must(b, stream.RecvMsg(&spannerpb.PartialResultSet{}))
+		testenv.Check(b, stream.RecvMsg(&spannerpb.PartialResultSet{}))
 	}
 }
 

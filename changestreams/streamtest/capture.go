@@ -7,7 +7,9 @@ import (
 )
 
 // report returns a mod as the stream reports it, or false if the stream does not see it.
-func (t *table) report(modType changestreams.ModType, capture changestreams.CaptureType, mod changestreams.Mod, before, after cells) (changestreams.Mod, bool) {
+func (t *table) report(
+	modType changestreams.ModType, capture changestreams.CaptureType, mod changestreams.Mod, before, after cells,
+) (changestreams.Mod, bool) {
 	all := t.watchedValues
 	var written []int
 	if modType == changestreams.Update {
@@ -35,7 +37,9 @@ func (t *table) report(modType changestreams.ModType, capture changestreams.Capt
 	if capture == changestreams.NewValues || capture == changestreams.NewRow {
 		oldColumns = nil
 	}
-	return changestreams.Mod{Keys: t.row(after, t.key), NewValues: t.row(after, newColumns), OldValues: t.row(before, oldColumns)}, true
+	return changestreams.Mod{
+		Keys: t.row(after, t.key), NewValues: t.row(after, newColumns), OldValues: t.row(before, oldColumns),
+	}, true
 }
 
 // columnTypes lists the keys and the watched columns, or only the written ones for a sparse update.
@@ -45,10 +49,8 @@ func (t *table) columnTypes(record *changestreams.DataChangeRecord) []changestre
 	}
 	var types []changestreams.ColumnType
 	for _, column := range t.watchedTypes {
-		written := slices.ContainsFunc(record.Mods, func(mod changestreams.Mod) bool {
-			return slices.ContainsFunc(mod.NewValues, func(c changestreams.Column) bool { return c.Name == column.Name })
-		})
-		if written || column.IsPrimaryKey {
+		writes := func(mod changestreams.Mod) bool { return !mod.NewValues.Get(column.Name).IsAbsent() }
+		if column.IsPrimaryKey || slices.ContainsFunc(record.Mods, writes) {
 			types = append(types, column)
 		}
 	}

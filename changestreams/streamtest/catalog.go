@@ -5,15 +5,16 @@ import (
 	"strings"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/spanbeam/spanbeam/changestreams"
 )
 
-type viewRow = []changestreams.Value
+type (
+	viewRow     = []changestreams.Value
+	structField = spannerpb.StructType_Field
+)
 
 // view is a table of the information schema, or the result of a query.
 type view struct {
@@ -24,14 +25,15 @@ type view struct {
 // selectRows answers a statement that is not a change stream query.
 func (s *Server) selectRows(st statement) (*view, error) {
 	if len(st.from) == 0 && slices.Equal(st.columns, []string{"1"}) {
-		return &view{[]changestreams.ColumnType{{Type: changestreams.TypeInt64}}, []viewRow{{changestreams.Int64(1)}}}, nil
+		one := changestreams.Int64(1)
+		return &view{[]changestreams.ColumnType{{Type: one.Type}}, []viewRow{{one}}}, nil
 	}
 	var v *view
 	if len(st.from) == 2 && strings.EqualFold(st.from[0], "information_schema") {
 		v = s.view(strings.ToLower(st.from[1]))
 	}
 	if v == nil {
-		return nil, status.Errorf(codes.InvalidArgument, "Table not found: %s", strings.Join(st.from, "."))
+		return nil, invalidArgument("Table not found: %s", strings.Join(st.from, "."))
 	}
 	filtered := mapSlice(st.where, func(condition namedValue) string { return condition.name })
 	if slices.Equal(st.columns, []string{"*"}) {
@@ -39,12 +41,13 @@ func (s *Server) selectRows(st statement) (*view, error) {
 	}
 	for _, name := range slices.Concat(st.columns, filtered, st.orderBy) {
 		if v.index(name) < 0 {
-			return nil, status.Errorf(codes.InvalidArgument, "Unrecognized name: %s", name)
+			return nil, invalidArgument("Unrecognized name: %s", name)
 		}
 	}
 	for _, condition := range st.where {
 		i := v.index(condition.name)
-		v.rows = slices.DeleteFunc(v.rows, func(row viewRow) bool { return !proto.Equal(apiValue(row[i]), condition.value) })
+		differs := func(row viewRow) bool { return !proto.Equal(apiValue(row[i]), condition.value) }
+		v.rows = slices.DeleteFunc(v.rows, differs)
 	}
 	for _, name := range slices.Backward(st.orderBy) {
 		v.sortBy(v.index(name))
@@ -78,12 +81,14 @@ func (v *view) project(names []string) *view {
 func (v *view) resultSet() *spannerpb.ResultSet {
 	return &spannerpb.ResultSet{
 		Metadata: &spannerpb.ResultSetMetadata{RowType: rowType(v.columns)},
-		Rows:     mapSlice(v.rows, func(row viewRow) *structpb.ListValue { return &structpb.ListValue{Values: mapSlice(row, apiValue)} }),
+		Rows: mapSlice(v.rows, func(row viewRow) *structpb.ListValue {
+			return &structpb.ListValue{Values: mapSlice(row, apiValue)}
+		}),
 	}
 }
 
 func rowType(columns []changestreams.ColumnType) *spannerpb.StructType {
-	return &spannerpb.StructType{Fields: mapSlice(columns, func(c changestreams.ColumnType) *spannerpb.StructType_Field {
-		return &spannerpb.StructType_Field{Name: c.Name, Type: apiType(descriptorOf(c))}
+	return &spannerpb.StructType{Fields: mapSlice(columns, func(c changestreams.ColumnType) *structField {
+		return &structField{Name: c.Name, Type: apiType(descriptorOf(c))}
 	})}
 }

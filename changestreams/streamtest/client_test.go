@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"cloud.google.com/go/spanner"
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
@@ -18,6 +17,7 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -52,19 +52,23 @@ type simulator struct {
 func start(t *testing.T, config streamtest.Config) simulator {
 	t.Helper()
 	server, err := streamtest.Start(config)
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(server.Close)
 	function := "READ_"
 	if config.Postgres {
 		function = map[bool]string{false: "spanner.read_json_", true: "spanner.read_proto_bytes_"}[config.Mutable]
 	}
-	return simulator{server, streamClient{t, connect(t, server, server.Database(), ""), config.Postgres, function + server.Stream()}}
+	return simulator{
+		server, streamClient{t, connect(t, server, server.Database(), ""), config.Postgres, function + server.Stream()},
+	}
 }
 
 func connect(t *testing.T, server *streamtest.Server, database, role string) *spanner.Client {
-	client, err := spanner.NewClientWithConfig(t.Context(), database, spanner.ClientConfig{DisableNativeMetrics: true, DatabaseRole: role},
-		option.WithEndpoint("passthrough:///"+server.Addr()), option.WithGRPCDialOption(grpc.WithNoProxy()), option.WithGRPCConnectionPool(1))
-	must(t, err)
+	client, err := spanner.NewClientWithConfig(t.Context(), database,
+		spanner.ClientConfig{DisableNativeMetrics: true, DatabaseRole: role},
+		option.WithEndpoint("passthrough:///"+server.Addr()), option.WithGRPCDialOption(grpc.WithNoProxy()),
+		option.WithGRPCConnectionPool(1))
+	testenv.Check(t, err)
 	t.Cleanup(client.Close)
 	return client
 }
@@ -93,7 +97,7 @@ func (c streamClient) statement(q span) spanner.Statement {
 }
 
 func (c streamClient) each(ctx context.Context, q span, visit func(record)) error {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, testenv.Patience)
 	defer cancel()
 	return c.client.Single().Query(ctx, c.statement(q)).Do(func(row *spanner.Row) error {
 		r, err := decode(row.ColumnType(0), row.ColumnValue(0))
@@ -112,7 +116,7 @@ func (c streamClient) try(q span) (records []record, err error) {
 func (c streamClient) read(q span) []record {
 	c.t.Helper()
 	records, err := c.try(q)
-	must(c.t, err)
+	testenv.Check(c.t, err)
 	return records
 }
 
@@ -157,7 +161,7 @@ func (c streamClient) persist(q span) []record {
 	for {
 		records, err := c.try(q)
 		if err == nil || !strings.Contains(err.Error(), "simulated transient failure") {
-			must(c.t, err)
+			testenv.Check(c.t, err)
 			return records
 		}
 	}
@@ -171,7 +175,7 @@ func (c streamClient) selectAll(sql string) []string {
 
 func rowTexts(t *testing.T, rows *spanner.RowIterator) (texts []string) {
 	t.Helper()
-	must(t, rows.Do(func(row *spanner.Row) error {
+	testenv.Check(t, rows.Do(func(row *spanner.Row) error {
 		var columns []string
 		for i := range row.Size() {
 			columns = append(columns, fmt.Sprint(row.ColumnValue(i).AsInterface()))
@@ -199,32 +203,27 @@ func insert(id int64) cs.DataChangeRecord {
 
 func ago(d time.Duration) time.Time { return time.Now().Add(-d).Truncate(time.Microsecond) }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+// emptyIsNil is for records, whose forms differ in how they send nothing.
+var emptyIsNil = cmpopts.EquateEmpty()
+
+func (s simulator) awaitOpenQueries(want int) {
+	s.t.Helper()
+	testenv.Eventually(s.t, fmt.Sprint(want, " open queries"), func() error {
+		got := s.OpenQueries()
+		return testenv.Unless(got == want, "%d are open", got)
+	})
 }
 
-func wantError(t *testing.T, err error, code codes.Code, fragment string) {
+// awaitHeartbeats lets the server run until an idle partition has sent n heartbeats.
+func (s simulator) awaitHeartbeats(token string, n int) {
+	s.t.Helper()
+	now := s.Now()
+	s.read(span{token: token, start: now, end: now.Add(time.Duration(n) * 100 * time.Millisecond), heartbeat: 100})
+}
+
+func wantStatus(t *testing.T, err error, code codes.Code, fragment string) {
 	t.Helper()
 	if spanner.ErrCode(err) != code || !strings.Contains(fmt.Sprint(err), fragment) {
 		t.Errorf("got %v, want %s with %q", err, code, fragment)
-	}
-}
-
-func equal[T any](t *testing.T, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		t.Errorf("(-want +got):\n%.3000s", diff)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(20 * time.Second); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never happened: %s", what)
-		}
 	}
 }

@@ -1,7 +1,6 @@
 package streamtest
 
 import (
-	"context"
 	"math"
 	"time"
 )
@@ -28,7 +27,7 @@ func (i instant) add(d time.Duration) instant { return i + instant(d) }
 
 func (i instant) wholeMicroseconds() instant { return i - i%microsecond }
 
-// clock hands out timestamps, so that nothing commits at a time already reported as complete.
+// clock issues timestamps, and lets nothing commit at a time that was already reported as complete.
 type clock struct {
 	skew       time.Duration
 	lastCommit instant
@@ -54,13 +53,3 @@ func (c *clock) commit() instant {
 }
 
 func (c *clock) canTie() bool { return c.lastCommit > c.sealed }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return context.Cause(ctx)
-}

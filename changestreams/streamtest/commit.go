@@ -150,7 +150,7 @@ func (s *Server) publish(p *partition, record *changestreams.DataChangeRecord) {
 	if s.config.Faults.LooseSpelling && !s.config.Mutable && s.random.oneIn(2) {
 		record.Mods = mapSlice(record.Mods, spellLoosely)
 	}
-	e := entry{at: instantOf(record.CommitTimestamp), wire: s.form.encode(record), transaction: record.ServerTransactionID}
+	e := entry{at: instantOf(record.Time()), wire: s.form.encode(record), transaction: record.ServerTransactionID}
 	if !s.config.WireOnly {
 		e.record = record
 	}
@@ -170,5 +170,8 @@ func spellLoosely(mod changestreams.Mod) changestreams.Mod {
 		}
 		return row
 	}
-	return changestreams.Mod{Keys: respell(mod.Keys, true), NewValues: respell(mod.NewValues, false), OldValues: respell(mod.OldValues, false)}
+	return changestreams.Mod{
+		Keys: respell(mod.Keys, true), NewValues: respell(mod.NewValues, false),
+		OldValues: respell(mod.OldValues, false),
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -12,13 +13,16 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/emulator"
 )
 
-// backend is a database with the table parcels and the stream changes, whose partitions keep ending.
+// backend is a database with the table parcels and the stream changes.
 type backend struct {
 	streamClient
 	write func(modType cs.ModType, p parcel) time.Time
+	// endPartitions makes sure that the live partitions end soon. The emulator's always do.
+	endPartitions func()
 }
 
 // parcel has no label if it is inserted, and only a label if it is updated.
@@ -34,13 +38,16 @@ var captureTypes = []cs.CaptureType{cs.OldAndNewValues, cs.NewValues, cs.NewRow,
 // TestConformance holds the simulator to what Google's emulator does, by running one suite on both.
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	e, err := emulator.Start()
-	must(t, err)
-	t.Cleanup(e.Stop)
-	for name, open := range map[string]func(*testing.T, bool, cs.CaptureType) backend{
-		"emulator":  func(t *testing.T, postgres bool, c cs.CaptureType) backend { return emulated(t, e, postgres, c) },
-		"simulator": simulated,
-	} {
+	backends := map[string]func(*testing.T, bool, cs.CaptureType) backend{"simulator": simulated}
+	if !testing.Short() {
+		e, err := emulator.Start()
+		testenv.Check(t, err)
+		t.Cleanup(e.Stop)
+		backends["emulator"] = func(t *testing.T, postgres bool, c cs.CaptureType) backend {
+			return emulated(t, e, postgres, c)
+		}
+	}
+	for name, open := range backends {
 		for _, postgres := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s/postgres=%t", name, postgres), func(t *testing.T) {
 				t.Parallel()
@@ -58,16 +65,19 @@ func TestConformance(t *testing.T) {
 }
 
 func emulated(t *testing.T, e *emulator.Emulator, postgres bool, capture cs.CaptureType) backend {
-	table := "CREATE TABLE parcels (id INT64, zone STRING(MAX), kg FLOAT64, label STRING(MAX), doc JSON) PRIMARY KEY (zone, id)"
+	table := `CREATE TABLE parcels (id INT64, zone STRING(MAX), kg FLOAT64, label STRING(MAX), doc JSON)
+		PRIMARY KEY (zone, id)`
 	options, function := "OPTIONS", "READ_changes"
 	if postgres {
-		table = "CREATE TABLE parcels (id bigint, zone varchar, kg float8, label varchar, doc jsonb, PRIMARY KEY (zone, id))"
+		table = `CREATE TABLE parcels (id bigint, zone varchar, kg float8, label varchar, doc jsonb,
+			PRIMARY KEY (zone, id))`
 		options, function = "WITH", "spanner.read_json_changes"
 	}
-	path, err := e.CreateDatabase(t.Context(), postgres, table, fmt.Sprintf("CREATE CHANGE STREAM changes FOR ALL %s (value_capture_type = '%s')", options, capture))
-	must(t, err)
+	path, err := e.CreateDatabase(t.Context(), postgres, table,
+		fmt.Sprintf("CREATE CHANGE STREAM changes FOR ALL %s (value_capture_type = '%s')", options, capture))
+	testenv.Check(t, err)
 	client, err := e.Client(t.Context(), path)
-	must(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(client.Close)
 	return backend{streamClient{t, client, postgres, function}, func(modType cs.ModType, p parcel) time.Time {
 		at, err := client.Apply(t.Context(), []*spanner.Mutation{map[cs.ModType]*spanner.Mutation{
@@ -75,9 +85,9 @@ func emulated(t *testing.T, e *emulator.Emulator, postgres bool, capture cs.Capt
 			cs.Update: spanner.Update("parcels", []string{"zone", "id", "label"}, []any{p.zone, p.id, p.label}),
 			cs.Delete: spanner.Delete("parcels", spanner.Key{p.zone, p.id}),
 		}[modType]})
-		must(t, err)
+		testenv.Check(t, err)
 		return at
-	}}
+	}, func() {}}
 }
 
 func simulated(t *testing.T, postgres bool, capture cs.CaptureType) backend {
@@ -88,20 +98,13 @@ func simulated(t *testing.T, postgres bool, capture cs.CaptureType) backend {
 			{Name: "label", Type: cs.TypeString}, {Name: "doc", Type: cs.TypeJSON},
 		}}},
 	})
-	go func() {
-		for {
-			select {
-			case <-time.After(500 * time.Millisecond):
-				s.Split(s.Merge(s.Partitions()...))
-			case <-t.Context().Done():
-				return
-			}
-		}
-	}()
 	return backend{s.streamClient, func(modType cs.ModType, p parcel) time.Time {
-		values := map[cs.ModType]cs.Row{cs.Insert: {cs.Col("kg", cs.Float64(p.kg))}, cs.Update: {cs.Col("label", cs.String(p.label))}}
-		return s.Commit(cs.Build(modType, "parcels").Key(cs.Col("zone", cs.String(p.zone)), cs.Col("id", cs.Int64(p.id))).New(values[modType]...).Record())
-	}}
+		values := map[cs.ModType]cs.Row{
+			cs.Insert: {cs.Col("kg", cs.Float64(p.kg))}, cs.Update: {cs.Col("label", cs.String(p.label))},
+		}
+		row := cs.Build(modType, "parcels").Key(cs.Col("zone", cs.String(p.zone)), cs.Col("id", cs.Int64(p.id)))
+		return s.Commit(row.New(values[modType]...).Record())
+	}, func() { s.Split(s.Merge(s.Partitions()...)) }}
 }
 
 func checkRecords(t *testing.T, b backend, capture cs.CaptureType) {
@@ -114,10 +117,14 @@ func checkRecords(t *testing.T, b backend, capture cs.CaptureType) {
 	}
 	all := []column{
 		{"id", object{"code": "INT64"}, true, "1"}, {"zone", object{"code": "STRING"}, true, "2"},
-		{"kg", object{"code": "FLOAT64"}, false, "3"}, {"label", object{"code": "STRING"}, false, "4"}, {"doc", jsonType, false, "5"},
+		{"kg", object{"code": "FLOAT64"}, false, "3"}, {"label", object{"code": "STRING"}, false, "4"},
+		{"doc", jsonType, false, "5"},
 	}
 	keys, whole := object{"id": "9007199254740993", "zone": "é"}, object{"kg": 2.25, "label": "fragile", "doc": nil}
-	mods := []mod{{keys, object{"kg": 2.25, "label": nil, "doc": nil}, nil}, {keys, whole, object{"label": nil}}, {keys, nil, whole}}
+	mods := []mod{
+		{keys, object{"kg": 2.25, "label": nil, "doc": nil}, nil}, {keys, whole, object{"label": nil}},
+		{keys, nil, whole},
+	}
 	columns := [][]column{all, all, all}
 	if !capture.WholeRows() {
 		mods[1].New, columns[1] = object{"label": "fragile"}, []column{all[0], all[1], all[3]}
@@ -131,24 +138,26 @@ func checkRecords(t *testing.T, b backend, capture cs.CaptureType) {
 		t.Fatalf("want three transactions, got %+v", got)
 	}
 	for i, modType := range []string{"INSERT", "UPDATE", "DELETE"} {
-		equal(t, got[i], record{
-			Kind: "data", Partition: got[i].Partition, At: times[i], Sequence: "00000000", Transaction: got[i].Transaction, Last: true,
-			Table: "parcels", ModType: modType, Capture: string(capture), Records: "1", Partitions: "1", Columns: columns[i], Mods: mods[i : i+1],
-		})
+		testenv.Equal(t, got[i], record{
+			Kind: "data", Partition: got[i].Partition, At: times[i], Sequence: "00000000",
+			Transaction: got[i].Transaction, Last: true,
+			Table: "parcels", ModType: modType, Capture: string(capture), Records: "1", Partitions: "1",
+			Columns: columns[i], Mods: mods[i : i+1],
+		}, emptyIsNil)
 	}
 	// Both bounds are inclusive, and exact to the microsecond.
-	equal(t, kinds(b.readAll(times[1], times[1])), "data")
-	equal(t, kinds(b.readAll(times[0].Add(time.Microsecond), times[2].Add(-time.Microsecond))), "data")
+	testenv.Equal(t, kinds(b.readAll(times[1], times[1])), "data")
+	testenv.Equal(t, kinds(b.readAll(times[0].Add(time.Microsecond), times[2].Add(-time.Microsecond))), "data")
 }
 
 func checkLifecycle(t *testing.T, b backend) {
 	began := b.write(cs.Insert, parcel{}).Add(time.Microsecond)
 	var tokens []string
 	for _, r := range b.read(span{start: began}) {
-		equal(t, r.Kind, "children")
-		equal(t, r.At, began)
+		testenv.Equal(t, r.Kind, "children")
+		testenv.Equal(t, r.At, began)
 		for _, c := range r.Children {
-			equal(t, c.Parents, nil)
+			testenv.Equal(t, c.Parents, nil, emptyIsNil)
 			tokens = append(tokens, c.Token)
 		}
 	}
@@ -156,9 +165,14 @@ func checkLifecycle(t *testing.T, b backend) {
 		t.Fatalf("the initial query gave %v", tokens)
 	}
 	token := tokens[0]
-	equal(t, kinds(b.read(span{token: token, start: began, end: began})), "heartbeat")
+	testenv.Equal(t, kinds(b.read(span{token: token, start: began, end: began})), "heartbeat")
 
-	records := b.read(span{token: token, start: began, heartbeat: 100})
+	var records []record
+	endOnce := sync.OnceFunc(b.endPartitions)
+	testenv.Check(t, b.each(t.Context(), span{token: token, start: began, heartbeat: 100}, func(r record) {
+		records = append(records, r)
+		endOnce()
+	}))
 	closing := records[slices.IndexFunc(records, func(r record) bool { return r.Kind != "heartbeat" }):]
 	end := closing[0].At
 	if len(closing) == len(records) && end.Sub(began) > 300*time.Millisecond {
@@ -172,13 +186,16 @@ func checkLifecycle(t *testing.T, b backend) {
 			t.Fatalf("closed by %+v", r)
 		}
 	}
-	again := slices.DeleteFunc(b.read(span{token: token, start: end, end: end}), func(r record) bool { return r.Kind == "heartbeat" })
-	equal(t, again, closing)
-	equal(t, kinds(b.read(span{token: token, start: end.Add(-time.Microsecond), end: end.Add(-time.Microsecond)})), "heartbeat")
+	again := slices.DeleteFunc(b.read(span{token: token, start: end, end: end}), func(r record) bool {
+		return r.Kind == "heartbeat"
+	})
+	testenv.Equal(t, again, closing)
+	justBefore := end.Add(-time.Microsecond)
+	testenv.Equal(t, kinds(b.read(span{token: token, start: justBefore, end: justBefore})), "heartbeat")
 	_, err := b.try(span{token: token, start: end.Add(time.Microsecond)})
-	wantError(t, err, codes.OutOfRange, "Specified start_timestamp is invalid")
+	wantStatus(t, err, codes.OutOfRange, "Specified start_timestamp is invalid")
 	_, err = b.try(span{token: closing[0].Children[0].Token, start: end.Add(-time.Microsecond)})
-	wantError(t, err, codes.OutOfRange, "Specified start_timestamp is invalid")
+	wantStatus(t, err, codes.OutOfRange, "Specified start_timestamp is invalid")
 }
 
 func checkErrors(t *testing.T, b backend) {
@@ -190,31 +207,35 @@ func checkErrors(t *testing.T, b backend) {
 	}{
 		{span{start: now.Add(-time.Minute)}, codes.OutOfRange, "start_timestamp is too far in the past"},
 		{span{start: now.Add(time.Hour)}, codes.OutOfRange, "start_timestamp is too far in the future"},
-		{span{start: now, end: now.Add(-time.Microsecond)}, codes.InvalidArgument, "start_timestamp must be <= end_timestamp"},
+		{
+			span{start: now, end: now.Add(-time.Microsecond)}, codes.InvalidArgument,
+			"start_timestamp must be <= end_timestamp",
+		},
 		{span{}, codes.InvalidArgument, "start_timestamp must not be null"},
 		{span{start: now, heartbeat: 99}, codes.OutOfRange, "heartbeat_milliseconds must be within"},
 		{span{start: now, heartbeat: 300_001}, codes.OutOfRange, "heartbeat_milliseconds must be within"},
 		{span{start: now, token: "nonsense"}, codes.InvalidArgument, "partition_token is invalid"},
 	} {
 		_, err := b.try(c.query)
-		wantError(t, err, c.code, c.fragment)
+		wantStatus(t, err, c.code, c.fragment)
 	}
 	run := func(tx *spanner.ReadOnlyTransaction, st spanner.Statement) error {
 		defer tx.Close()
-		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 		defer cancel()
 		return tx.Query(ctx, st).Do(func(*spanner.Row) error { return nil })
 	}
 	st := b.statement(span{start: now})
-	wantError(t, run(b.client.ReadOnlyTransaction(), st), codes.InvalidArgument, "must be strong reads")
-	wantError(t, run(b.client.Single().WithTimestampBound(spanner.ReadTimestamp(now)), st), codes.InvalidArgument, "must be strong reads")
+	wantStatus(t, run(b.client.ReadOnlyTransaction(), st), codes.InvalidArgument, "must be strong reads")
+	wantStatus(t, run(b.client.Single().WithTimestampBound(spanner.ReadTimestamp(now)), st), codes.InvalidArgument,
+		"must be strong reads")
 	st.SQL += " LIMIT 1"
-	wantError(t, run(b.client.Single(), st), codes.Unimplemented, "must not be combined")
+	wantStatus(t, run(b.client.Single(), st), codes.Unimplemented, "must not be combined")
 	b.function += "x"
 	if _, err := b.try(span{start: now}); b.postgres {
-		wantError(t, err, codes.NotFound, "does not exist")
+		wantStatus(t, err, codes.NotFound, "does not exist")
 	} else {
-		wantError(t, err, codes.InvalidArgument, "Table-valued function not found")
+		wantStatus(t, err, codes.InvalidArgument, "Table-valued function not found")
 	}
 }
 
@@ -226,28 +247,30 @@ func checkCatalog(t *testing.T, b backend) {
 		types = []string{"bigint", "character varying", "double precision", "character varying", "jsonb"}
 	}
 	inSchema := " WHERE table_schema = '" + schema + "'"
-	for sql, want := range map[string][]string{
-		"SELECT 1": {"1"},
-		"select option_value from information_schema.database_options where option_name='database_dialect'":                           {dialect},
-		"SELECT change_stream_schema, change_stream_name, " + all + " FROM INFORMATION_SCHEMA.CHANGE_STREAMS":                         {schema + " changes " + yes},
-		"SELECT option_name, option_value FROM information_schema.change_stream_options WHERE change_stream_name = 'changes'":         {"value_capture_type NEW_ROW"},
-		"SELECT option_name FROM information_schema.change_stream_options WHERE change_stream_name = 'Changes'":                       nil,
-		"SELECT table_name FROM information_schema.change_stream_tables":                                                              nil,
-		"SELECT column_name FROM information_schema.change_stream_columns":                                                            nil,
-		"SELECT table_name, table_type FROM information_schema.tables" + inSchema:                                                     {"parcels BASE TABLE"},
-		"SELECT spanner_type FROM information_schema.columns" + inSchema + " ORDER BY ordinal_position":                               types,
-		"SELECT ordinal_position, is_generated FROM information_schema.columns" + inSchema + " AND column_name = 'kg'":                {"3 NEVER"},
-		"SELECT column_name, ordinal_position, index_name FROM information_schema.index_columns" + inSchema + " ORDER BY column_name": {"id 2 PRIMARY_KEY", "zone 1 PRIMARY_KEY"},
-	} {
-		if got := b.selectAll(sql); !slices.Equal(got, want) {
-			t.Errorf("%s: got %q, want %q", sql, got, want)
-		}
+	check := func(columns, view string, want ...string) {
+		t.Helper()
+		testenv.Equal(t, b.selectAll("SELECT "+columns+" FROM information_schema."+view), want)
 	}
+	testenv.Equal(t, b.selectAll("SELECT 1"), []string{"1"})
+	check("option_value", "database_options where option_name='database_dialect'", dialect)
+	check("change_stream_schema, change_stream_name, "+all, "CHANGE_STREAMS", schema+" changes "+yes)
+	check("option_name, option_value", "change_stream_options WHERE change_stream_name = 'changes'",
+		"value_capture_type NEW_ROW")
+	check("option_name", "change_stream_options WHERE change_stream_name = 'Changes'")
+	check("table_name", "change_stream_tables")
+	check("column_name", "change_stream_columns")
+	check("table_name, table_type", "tables"+inSchema, "parcels BASE TABLE")
+	check("spanner_type", "columns"+inSchema+" ORDER BY ordinal_position", types...)
+	check("ordinal_position, is_generated", "columns"+inSchema+" AND column_name = 'kg'", "3 NEVER")
+	check("column_name, ordinal_position, index_name", "index_columns"+inSchema+" ORDER BY column_name",
+		"id 2 PRIMARY_KEY", "zone 1 PRIMARY_KEY")
 }
 
 func checkReads(t *testing.T, b backend) {
 	var last time.Time
-	for _, p := range []parcel{{zone: "b", id: 10}, {zone: "ab", id: 1}, {zone: "b", id: -3}, {zone: "a", id: 5}, {zone: "b", id: 9}} {
+	for _, p := range []parcel{
+		{zone: "b", id: 10}, {zone: "ab", id: 1}, {zone: "b", id: -3}, {zone: "a", id: 5}, {zone: "b", id: 9},
+	} {
 		last = b.write(cs.Insert, p)
 	}
 	type key = spanner.Key
@@ -263,11 +286,15 @@ func checkReads(t *testing.T, b backend) {
 		{spanner.KeyRange{Start: key{"ab", 1}, End: key{}, Kind: spanner.OpenClosed}, 2, []string{"b -3", "b 9"}},
 	} {
 		tx := b.client.Single().WithTimestampBound(spanner.MinReadTimestamp(last))
-		equal(t, rowTexts(t, tx.ReadWithOptions(t.Context(), "parcels", c.keys, []string{"zone", "id"}, &spanner.ReadOptions{Limit: c.limit})), c.want)
-		if at, err := tx.Timestamp(); err != nil || at.Before(last) || !b.write(cs.Update, parcel{zone: "a", id: 5}).After(at) {
+		options := &spanner.ReadOptions{Limit: c.limit}
+		rows := tx.ReadWithOptions(t.Context(), "parcels", c.keys, []string{"zone", "id"}, options)
+		testenv.Equal(t, rowTexts(t, rows), c.want)
+		at, err := tx.Timestamp()
+		next := b.write(cs.Update, parcel{zone: "a", id: 5})
+		if err != nil || at.Before(last) || !next.After(at) {
 			t.Errorf("read at %s, after a commit at %s: %v", at, last, err)
 		}
 	}
 	_, err := b.client.Single().ReadRow(t.Context(), "absent", key{1}, []string{"id"})
-	wantError(t, err, codes.NotFound, "Table not found")
+	wantStatus(t, err, codes.NotFound, "Table not found")
 }

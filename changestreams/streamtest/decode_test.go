@@ -89,7 +89,9 @@ func plain(t *spannerpb.Type, v *structpb.Value) any {
 		}
 		return parsed
 	case t.GetCode() == spannerpb.TypeCode_ARRAY:
-		return each(v.GetListValue().GetValues(), func(e *structpb.Value) any { return plain(t.GetArrayElementType(), e) })
+		return each(v.GetListValue().GetValues(), func(e *structpb.Value) any {
+			return plain(t.GetArrayElementType(), e)
+		})
 	case t.GetCode() == spannerpb.TypeCode_STRUCT:
 		object := map[string]any{}
 		for i, e := range v.GetListValue().GetValues() {
@@ -116,7 +118,9 @@ func decodeProto(text string) (record, error) {
 	}
 	if s := m.GetPartitionStartRecord(); s != nil {
 		children := each(s.GetPartitionTokens(), func(token string) child { return child{Token: token} })
-		return record{Kind: "start", At: s.GetStartTimestamp().AsTime(), Sequence: s.GetRecordSequence(), Children: children}, err
+		return record{
+			Kind: "start", At: s.GetStartTimestamp().AsTime(), Sequence: s.GetRecordSequence(), Children: children,
+		}, err
 	}
 	if e := m.GetPartitionEndRecord(); e != nil {
 		return record{Kind: "end", At: e.GetEndTimestamp().AsTime(), Sequence: e.GetRecordSequence()}, err
@@ -124,8 +128,10 @@ func decodeProto(text string) (record, error) {
 	if e := m.GetPartitionEventRecord(); e != nil {
 		return record{
 			Kind: "event", At: e.GetCommitTimestamp().AsTime(), Sequence: e.GetRecordSequence(),
-			MovedIn:  each(e.GetMoveInEvents(), (*spannerpb.ChangeStreamRecord_PartitionEventRecord_MoveInEvent).GetSourcePartitionToken),
-			MovedOut: each(e.GetMoveOutEvents(), (*spannerpb.ChangeStreamRecord_PartitionEventRecord_MoveOutEvent).GetDestinationPartitionToken),
+			MovedIn: each(e.GetMoveInEvents(),
+				(*spannerpb.ChangeStreamRecord_PartitionEventRecord_MoveInEvent).GetSourcePartitionToken),
+			MovedOut: each(e.GetMoveOutEvents(),
+				(*spannerpb.ChangeStreamRecord_PartitionEventRecord_MoveOutEvent).GetDestinationPartitionToken),
 		}, err
 	}
 	return record{}, err
@@ -140,12 +146,18 @@ func decodeProtoData(d *spannerpb.ChangeStreamRecord_DataChangeRecord) record {
 		return object
 	}
 	r := record{
-		Kind: "data", At: d.GetCommitTimestamp().AsTime(), Sequence: d.GetRecordSequence(), Transaction: d.GetServerTransactionId(),
-		Last: d.GetIsLastRecordInTransactionInPartition(), Table: d.GetTable(), ModType: d.GetModType().String(), Capture: d.GetValueCaptureType().String(),
-		Records: json.Number(fmt.Sprint(d.GetNumberOfRecordsInTransaction())), Partitions: json.Number(fmt.Sprint(d.GetNumberOfPartitionsInTransaction())),
+		Kind: "data", At: d.GetCommitTimestamp().AsTime(), Sequence: d.GetRecordSequence(),
+		Transaction: d.GetServerTransactionId(),
+		Last:        d.GetIsLastRecordInTransactionInPartition(), Table: d.GetTable(), ModType: d.GetModType().String(),
+		Capture:    d.GetValueCaptureType().String(),
+		Records:    json.Number(fmt.Sprint(d.GetNumberOfRecordsInTransaction())),
+		Partitions: json.Number(fmt.Sprint(d.GetNumberOfPartitionsInTransaction())),
 	}
 	for _, c := range d.GetColumnMetadata() {
-		r.Columns = append(r.Columns, column{c.GetName(), map[string]any{"code": c.GetType().GetCode().String()}, c.GetIsPrimaryKey(), json.Number(fmt.Sprint(c.GetOrdinalPosition()))})
+		r.Columns = append(r.Columns, column{
+			c.GetName(), map[string]any{"code": c.GetType().GetCode().String()}, c.GetIsPrimaryKey(),
+			json.Number(fmt.Sprint(c.GetOrdinalPosition())),
+		})
 	}
 	for _, m := range d.GetMods() {
 		r.Mods = append(r.Mods, mod{values(m.GetKeys()), values(m.GetNewValues()), values(m.GetOldValues())})

@@ -4,13 +4,12 @@ import (
 	"context"
 	"encoding/binary"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
 const constantToken = "constant"
 
-// deliver sends the batch, up to the point where the query's fault strikes.
+// deliver sends the batch, up to the record at which the query's fault interrupts it.
 func (r *reader) deliver(ctx context.Context) (interrupted bool, err error) {
 	batch, faults := r.batch, &r.server.config.Faults
 	if r.fault.interrupts() && r.sent+len(batch) >= r.fault.After {
@@ -37,7 +36,7 @@ func (r *reader) deliver(ctx context.Context) (interrupted bool, err error) {
 	case len(batch) > 0 && faults.Restarts && r.random.oneIn(50):
 		r.server.restartIfDue()
 	case len(batch) > 0 && faults.Delays && r.random.oneIn(50):
-		return false, sleep(ctx, r.random.duration(longestDelay))
+		return false, retry.Sleep(ctx, r.random.duration(longestDelay))
 	}
 	return false, nil
 }
@@ -76,8 +75,9 @@ func (r *reader) appendResumeToken(token []byte, after position) []byte {
 
 func (r *reader) resume(token []byte) error {
 	var numbers [3]int64
-	if n, err := binary.Decode(token, binary.BigEndian, &numbers); err != nil || n != len(token) || numbers[1] < 0 || instant(numbers[0]) < r.cursor.at {
-		return status.Error(codes.InvalidArgument, "The resume token is not one of this query's")
+	n, err := binary.Decode(token, binary.BigEndian, &numbers)
+	if err != nil || n != len(token) || numbers[1] < 0 || instant(numbers[0]) < r.cursor.at {
+		return invalidArgument("The resume token is not one of this query's")
 	}
 	r.cursor, r.reverseBefore = position{instant(numbers[0]), int(numbers[1])}, instant(numbers[2])
 	return nil

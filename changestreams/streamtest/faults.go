@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// Faults are oddities that strike at random, following Config.Seed. To aim one
+// Faults are failures and unusual answers that occur at random, following Config.Seed. To aim one
 // at a certain query, use [Server.Intercept].
 type Faults struct {
 	// EmptyMessages sends the metadata alone, and messages with no rows.
@@ -112,7 +112,7 @@ type Fault struct {
 	// Refuse fails the query before any message. Make it with status.Error.
 	Refuse error
 
-	// After is how many records, of any kind, are sent before Break, EndEarly or Silent strikes.
+	// After is how many records, of any kind, are sent before Break, EndEarly or Silent takes effect.
 	After int
 	// Break fails the query.
 	Break error
@@ -139,14 +139,14 @@ var transientCodes = []codes.Code{
 }
 
 // draw picks the fault of a query that the test did not intercept.
-func (f *Faults) draw(random dice) Fault {
+func (f *Faults) draw(random randomSource) Fault {
 	fault := Fault{After: random.IntN(1 << random.IntN(10))}
 	if f.Delays && random.oneIn(4) {
 		fault.Delay = random.duration(longestDelay)
 	}
 	switch {
 	case f.Breaks && random.oneIn(3):
-		fault.Break = status.Error(transientCodes[random.IntN(len(transientCodes))], "simulated transient failure")
+		fault.Break = status.Error(pick(random, transientCodes...), "simulated transient failure")
 	case f.EarlyEnds && random.oneIn(3):
 		fault.EndEarly = true
 	case f.Silences && random.oneIn(5):
@@ -155,12 +155,14 @@ func (f *Faults) draw(random dice) Fault {
 	return fault
 }
 
-type dice struct{ *rand.Rand }
+type randomSource struct{ *rand.Rand }
 
-func newDice(seed, stream uint64) dice { return dice{rand.New(rand.NewPCG(seed, stream))} }
+func newRandomSource(seed, stream uint64) randomSource {
+	return randomSource{rand.New(rand.NewPCG(seed, stream))}
+}
 
-func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
+func (d randomSource) oneIn(n int) bool { return d.IntN(n) == 0 }
 
-func (d dice) duration(limit time.Duration) time.Duration {
+func (d randomSource) duration(limit time.Duration) time.Duration {
 	return time.Duration(d.Int64N(int64(limit)))
 }

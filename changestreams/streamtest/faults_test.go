@@ -1,7 +1,6 @@
 package streamtest_test
 
 import (
-	"context"
 	"fmt"
 	"reflect"
 	"slices"
@@ -15,6 +14,7 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // stage is a partition that got a few transactions and then split.
@@ -91,24 +91,36 @@ var symptoms = map[string]struct {
 	"ReorderedTies": {shows: func(s stage) bool {
 		p, at := s.Partitions()[0], s.Commit()
 		row := cs.Build(cs.Delete, "t").Key(cs.Col("id", cs.Int64(1))).At(at)
-		s.Append(p, row.Transaction("a", 0, 1).Record(), row.Transaction("b", 0, 2).Record(), row.Transaction("b", 1, 2).Record())
-		order := each(s.read(span{token: p, start: at, end: at}), func(r record) string { return r.Transaction + r.Sequence[7:] })
+		s.Append(p, row.Transaction("a", 0, 1).Record(), row.Transaction("b", 0, 2).Record(),
+			row.Transaction("b", 1, 2).Record())
+		order := each(s.read(span{token: p, start: at, end: at}), func(r record) string {
+			return r.Transaction + r.Sequence[7:]
+		})
 		return slices.Equal(order, []string{"b0", "b1", "a0"})
 	}},
-	"SequenceGaps": {shows: func(s stage) bool { return s.anyRecord(func(r record) bool { return r.Sequence > "00000001" }) }},
+	"SequenceGaps": {shows: func(s stage) bool {
+		return s.anyRecord(func(r record) bool { return r.Sequence > "00000001" })
+	}},
 	"QuietEnds": {shows: func(s stage) bool {
 		return len(s.read(span{token: s.Partitions()[0], start: s.whole.end, end: s.whole.end})) == 0
 	}},
-	"HeartbeatAtEnd":    {shows: func(s stage) bool { return strings.HasSuffix(kinds(s.read(s.whole)), "heartbeat children") }},
-	"ScatteredChildren": {shows: func(s stage) bool { return strings.HasSuffix(kinds(s.read(s.whole)), "children children") }},
-	"NullParents":       {shows: func(s stage) bool { return len(s.initial()[0].Children[0].Parents) == 1 }},
-	"LateInitialStart":  {shows: func(s stage) bool { return s.initial()[0].At.After(s.whole.end) }},
-	"WithheldChildren": {shows: func(s stage) bool {
-		return strings.HasSuffix(kinds(s.read(s.whole)), "data") && strings.HasSuffix(kinds(s.read(s.whole)), "children")
+	"HeartbeatAtEnd": {shows: func(s stage) bool {
+		return strings.HasSuffix(kinds(s.read(s.whole)), "heartbeat children")
 	}},
-	"RepeatedAnnouncements": {streamtest.Config{Mutable: true}, func(s stage) bool { return kinds(s.initial()) == "start start" }},
-	"Nulls":                 {shows: func(s stage) bool { return s.sends("NULL_VALUE") }},
-	"UnknownFields":         {shows: func(s stage) bool { return s.sends("future_field") }},
+	"ScatteredChildren": {shows: func(s stage) bool {
+		return strings.HasSuffix(kinds(s.read(s.whole)), "children children")
+	}},
+	"NullParents":      {shows: func(s stage) bool { return len(s.initial()[0].Children[0].Parents) == 1 }},
+	"LateInitialStart": {shows: func(s stage) bool { return s.initial()[0].At.After(s.whole.end) }},
+	"WithheldChildren": {shows: func(s stage) bool {
+		return strings.HasSuffix(kinds(s.read(s.whole)), "data") &&
+			strings.HasSuffix(kinds(s.read(s.whole)), "children")
+	}},
+	"RepeatedAnnouncements": {streamtest.Config{Mutable: true}, func(s stage) bool {
+		return kinds(s.initial()) == "start start"
+	}},
+	"Nulls":         {shows: func(s stage) bool { return s.sends("NULL_VALUE") }},
+	"UnknownFields": {shows: func(s stage) bool { return s.sends("future_field") }},
 	"UnknownRecords": {shows: func(s stage) bool {
 		return s.anyMessage(func(m *spannerpb.PartialResultSet) bool { return len(m.GetValues()) > 13 })
 	}},
@@ -120,31 +132,26 @@ var symptoms = map[string]struct {
 	"TimeOffsets": {streamtest.Config{Postgres: true}, func(s stage) bool {
 		return s.anyRecord(func(r record) bool { return r.At.Format("-07") == "-08" })
 	}},
-	"EarlyEnds":       {shows: func(s stage) bool { return len(s.read(s.whole)) < 12 }},
-	"StrictHeartbeat": {shows: func(s stage) bool { return s.refuses(span{start: s.Now(), heartbeat: 999}, codes.OutOfRange) }},
-	"HiddenKeys":      {shows: func(s stage) bool { return s.selectAll("SELECT * FROM information_schema.index_columns") == nil }},
-	"ClockSkew":       {shows: func(s stage) bool { return time.Until(s.Commit()) > time.Second }},
-	"Silences": {shows: func(s stage) bool {
-		ctx, cancel := context.WithTimeout(s.t.Context(), 2*time.Second)
-		defer cancel()
-		return status.Code(s.each(ctx, s.whole, func(record) {})) == codes.DeadlineExceeded
+	"EarlyEnds": {shows: func(s stage) bool { return len(s.read(s.whole)) < 12 }},
+	"StrictHeartbeat": {shows: func(s stage) bool {
+		return s.refuses(span{start: s.Now(), heartbeat: 999}, codes.OutOfRange)
 	}},
-	// A busy machine can slow any one query, but not one in six.
-	"Delays": {shows: func(s stage) bool {
-		slow := 0
-		for range 30 {
-			began := time.Now()
-			if _, _ = s.raw.query(span{start: s.whole.end}); time.Since(began) > 50*time.Millisecond {
-				slow++
-			}
-		}
-		return slow >= 5
+	"HiddenKeys": {shows: func(s stage) bool {
+		return s.selectAll("SELECT * FROM information_schema.index_columns") == nil
 	}},
+	"ClockSkew": {shows: func(s stage) bool { return time.Until(s.Commit()) > time.Second }},
 }
+
+// drawnOnly are the faults whose only symptom is time. TestDelaysAndSilencesAreDrawnOnlyWhenAskedFor
+// shows that they are chosen, and TestInterceptAimsAFault what they do.
+var drawnOnly = []string{"Delays", "Silences"}
 
 func TestEveryFaultShows(t *testing.T) {
 	t.Parallel()
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[streamtest.Faults]()) {
+		if slices.Contains(drawnOnly, field.Name) {
+			continue
+		}
 		t.Run(field.Name, func(t *testing.T) {
 			symptom := symptoms[field.Name]
 			config := symptom.config
@@ -162,33 +169,36 @@ func TestEveryFaultShows(t *testing.T) {
 			case *streamtest.ResumeTokens:
 				*value = streamtest.SparseTokens
 			}
-			eventually(t, "the fault shows", func() bool {
+			testenv.Eventually(t, "the fault to show", func() error {
 				config.Seed++
 				faulty := newStage(t, config)
 				for range 30 {
 					if symptom.shows(faulty) {
-						return true
+						return nil
 					}
 				}
-				return false
+				return fmt.Errorf("it did not under %d seeds", config.Seed)
 			})
 		})
 	}
 }
 
 func TestConstantAndAbsentResumeTokens(t *testing.T) {
-	for tokens, want := range map[streamtest.ResumeTokens]string{streamtest.ConstantTokens: "constant", streamtest.NoTokens: ""} {
+	for tokens, want := range map[streamtest.ResumeTokens]string{
+		streamtest.ConstantTokens: "constant", streamtest.NoTokens: "",
+	} {
 		s := newStage(t, streamtest.Config{Faults: streamtest.Faults{ResumeTokens: tokens}})
 		messages, err := s.raw.query(s.whole)
-		must(t, err)
-		equal(t, string(messages[0].GetResumeToken()), want)
+		testenv.Check(t, err)
+		testenv.Equal(t, string(messages[0].GetResumeToken()), want)
 	}
 }
 
 func TestInterceptAimsAFault(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, streamtest.Config{})
-	aborted, data := status.Error(codes.Aborted, "aimed"), func(n int) string { return strings.TrimSpace(strings.Repeat("data ", n)) }
+	aborted := status.Error(codes.Aborted, "aimed")
+	data := func(n int) string { return strings.TrimSpace(strings.Repeat("data ", n)) }
 	for fault, want := range map[streamtest.Fault]string{
 		{}:                          data(12) + " children OK",
 		{Refuse: aborted}:           " Aborted",
@@ -199,26 +209,26 @@ func TestInterceptAimsAFault(t *testing.T) {
 	} {
 		s.Intercept(func(streamtest.Query) streamtest.Fault { return fault })
 		records, err := s.try(s.whole)
-		equal(t, fmt.Sprint(kinds(records), " ", status.Code(err)), want)
+		testenv.Equal(t, fmt.Sprint(kinds(records), " ", status.Code(err)), want)
 	}
 
 	s.Intercept(func(streamtest.Query) streamtest.Fault {
 		return streamtest.Fault{Delay: 100 * time.Millisecond, NoHeartbeats: true}
 	})
 	began := time.Now()
-	equal(t, kinds(s.read(span{token: s.Partitions()[0], start: s.whole.end, end: s.whole.end})), "")
+	testenv.Equal(t, kinds(s.read(span{token: s.Partitions()[0], start: s.whole.end, end: s.whole.end})), "")
 	if time.Since(began) < 100*time.Millisecond {
 		t.Error("the query was not delayed")
 	}
 
-	s.Intercept(func(streamtest.Query) streamtest.Fault { return streamtest.Fault{After: 1, Silent: true} })
+	s.Intercept(func(q streamtest.Query) streamtest.Fault {
+		return streamtest.Fault{After: 1, Silent: q.Token == s.whole.token}
+	})
 	records, _ := s.follow(s.whole)
 	<-records
-	select {
-	case r := <-records:
-		t.Errorf("a silent query sent %+v, or ended", r)
-	case <-time.After(200 * time.Millisecond):
-	}
+	s.awaitHeartbeats(s.Partitions()[0], 2)
+	testenv.Equal(t, len(records), 0)
+	s.awaitOpenQueries(1)
 }
 
 func TestGooglesClientResumesInsideATimestampAndAChunk(t *testing.T) {
@@ -231,7 +241,7 @@ func TestGooglesClientResumesInsideATimestampAndAChunk(t *testing.T) {
 			s.Intercept(func(streamtest.Query) streamtest.Fault {
 				return streamtest.Fault{After: 3, Break: status.Error(codes.Unavailable, "aimed")}
 			})
-			equal(t, s.read(s.whole), want)
+			testenv.Equal(t, s.read(s.whole), want)
 			if queries := s.Queries(); len(queries) < 6 || !queries[5].Resumed {
 				t.Errorf("it was not resumed: %+v", queries)
 			}

@@ -11,7 +11,7 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 )
 
-// form is one of the ways that a record travels. Callers hold the server's lock.
+// form is one of the encodings of a record. Callers of encode hold the server's lock.
 type form interface {
 	columnType() *spannerpb.Type
 	encode(changestreams.Record) wireValue
@@ -20,7 +20,7 @@ type form interface {
 // futureRecord is a kind of record that no reader knows.
 type futureRecord struct{ changestreams.HeartbeatRecord }
 
-func newForm(config *Config, random dice) form {
+func newForm(config *Config, random randomSource) form {
 	switch {
 	case config.Mutable:
 		return &protoForm{config: config, types: map[string]*spannerpb.Type{}}
@@ -43,25 +43,19 @@ func (c *Config) function(placement string) string {
 	return prefix + c.Stream + "_" + placement
 }
 
-// streamMetadata is the encoded ResultSetMetadata of every stream query.
-type streamMetadata map[metadataKey][]byte
-
-type metadataKey struct {
-	placement     string
-	readTimestamp bool
+func (c *Config) resultColumn(placement string) string {
+	return c.byDialect("ChangeRecord", c.function(placement))
 }
 
-func newStreamMetadata(config *Config, f form) streamMetadata {
-	all := streamMetadata{}
-	for _, placement := range config.Placements {
-		column := &spannerpb.StructType_Field{Name: config.byDialect("ChangeRecord", config.function(placement)), Type: f.columnType()}
-		metadata := &spannerpb.ResultSetMetadata{RowType: &spannerpb.StructType{Fields: []*spannerpb.StructType_Field{column}}}
-		all[metadataKey{placement, false}] = marshal(metadata)
+// streamMetadata returns the encoded ResultSetMetadata of a stream query.
+func (s *Server) streamMetadata(placement string, request *sqlRequest) []byte {
+	column := &structField{Name: s.config.resultColumn(placement), Type: s.form.columnType()}
+	metadata := &spannerpb.ResultSetMetadata{RowType: &spannerpb.StructType{Fields: []*structField{column}}}
+	if request.GetTransaction().GetSingleUse().GetReadOnly().GetReturnReadTimestamp() {
 		// A stream query has no read timestamp, so Spanner sends a dummy.
 		metadata.Transaction = &spannerpb.Transaction{ReadTimestamp: timestamppb.New(time.Unix(0, math.MaxInt64-1))}
-		all[metadataKey{placement, true}] = marshal(metadata)
 	}
-	return all
+	return marshal(metadata)
 }
 
 func descriptorOf(column changestreams.ColumnType) string {

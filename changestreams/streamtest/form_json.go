@@ -14,7 +14,7 @@ import (
 // jsonForm is the jsonb of an immutable PostgreSQL stream.
 type jsonForm struct {
 	faults *Faults
-	random dice
+	random randomSource
 }
 
 var pacific = time.FixedZone("", -8*60*60)
@@ -45,7 +45,8 @@ func (f *jsonForm) object(record changestreams.Record) (kind string, object []by
 		children := mapSlice(r.ChildPartitions, func(child changestreams.ChildPartition) string {
 			return fmt.Sprintf(`{"parent_partition_tokens":%s,"token":%q}`, parentsOf(child, f.faults), child.Token)
 		})
-		return "child_partitions_record", fmt.Appendf(nil, `{"child_partitions":[%s],"record_sequence":%q,"start_timestamp":%q}`,
+		return "child_partitions_record", fmt.Appendf(nil,
+			`{"child_partitions":[%s],"record_sequence":%q,"start_timestamp":%q}`,
 			strings.Join(children, ","), r.RecordSequence, utcText(r.StartTimestamp))
 	default:
 		return "future_record", []byte(`{"size":1}`)
@@ -57,8 +58,7 @@ func (f *jsonForm) respellEmptyValues(object []byte) []byte {
 		return object
 	}
 	for _, member := range []string{`,"new_values":`, `,"old_values":`} {
-		spellings := []string{member + "{}", member + "null", ""}
-		object = bytes.ReplaceAll(object, []byte(spellings[0]), []byte(spellings[f.random.IntN(len(spellings))]))
+		object = bytes.ReplaceAll(object, []byte(member+"{}"), []byte(pick(f.random, member+"{}", member+"null", "")))
 	}
 	return object
 }

@@ -65,11 +65,12 @@ func (f *protoForm) message(record changestreams.Record) *spannerpb.ChangeStream
 			},
 		}
 	case *changestreams.PartitionEventRecord:
+		moveIn := func(token string) *protoMoveIn { return &protoMoveIn{SourcePartitionToken: token} }
+		moveOut := func(token string) *protoMoveOut { return &protoMoveOut{DestinationPartitionToken: token} }
 		message.Record = &spannerpb.ChangeStreamRecord_PartitionEventRecord_{
 			PartitionEventRecord: &spannerpb.ChangeStreamRecord_PartitionEventRecord{
 				CommitTimestamp: at, RecordSequence: r.RecordSequence, PartitionToken: r.PartitionToken,
-				MoveInEvents:  mapSlice(r.MovedInFrom, func(t string) *protoMoveIn { return &protoMoveIn{SourcePartitionToken: t} }),
-				MoveOutEvents: mapSlice(r.MovedOutTo, func(t string) *protoMoveOut { return &protoMoveOut{DestinationPartitionToken: t} }),
+				MoveInEvents: mapSlice(r.MovedInFrom, moveIn), MoveOutEvents: mapSlice(r.MovedOutTo, moveOut),
 			},
 		}
 	}
@@ -87,7 +88,10 @@ func (f *protoForm) data(r *changestreams.DataChangeRecord) *spannerpb.ChangeStr
 		Table:                                r.TableName,
 		ColumnMetadata:                       mapSlice(r.ColumnTypes, f.column),
 		Mods: mapSlice(r.Mods, func(mod changestreams.Mod) *protoMod {
-			return &protoMod{Keys: modValues(r, mod.Keys), OldValues: modValues(r, mod.OldValues), NewValues: modValues(r, mod.NewValues)}
+			return &protoMod{
+				Keys: modValues(r, mod.Keys), OldValues: modValues(r, mod.OldValues),
+				NewValues: modValues(r, mod.NewValues),
+			}
 		}),
 		ModType:                         spannerpb.ChangeStreamRecord_DataChangeRecord_ModType(modType),
 		ValueCaptureType:                spannerpb.ChangeStreamRecord_DataChangeRecord_ValueCaptureType(capture),
@@ -103,14 +107,17 @@ func (f *protoForm) column(c changestreams.ColumnType) *protoColumn {
 	if f.types[descriptor] == nil {
 		f.types[descriptor] = apiType(descriptor)
 	}
-	return &protoColumn{Name: c.Name, Type: f.types[descriptor], IsPrimaryKey: c.IsPrimaryKey, OrdinalPosition: c.OrdinalPosition}
+	return &protoColumn{
+		Name: c.Name, Type: f.types[descriptor], IsPrimaryKey: c.IsPrimaryKey, OrdinalPosition: c.OrdinalPosition,
+	}
 }
 
 func modValues(r *changestreams.DataChangeRecord, row changestreams.Row) []*protoModValue {
 	values := make([]*protoModValue, 0, len(row))
 	for _, column := range row {
 		if !column.Value.IsAbsent() {
-			index := slices.IndexFunc(r.ColumnTypes, func(c changestreams.ColumnType) bool { return c.Name == column.Name })
+			isColumn := func(c changestreams.ColumnType) bool { return c.Name == column.Name }
+			index := slices.IndexFunc(r.ColumnTypes, isColumn)
 			values = append(values, &protoModValue{ColumnMetadataIndex: int32(index), Value: apiValue(column.Value)})
 		}
 	}

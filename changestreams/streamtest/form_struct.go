@@ -12,7 +12,7 @@ import (
 // structForm is the nested STRUCT of an immutable GoogleSQL stream.
 type structForm struct {
 	faults *Faults
-	random dice
+	random randomSource
 	row    layout[changestreams.Record]
 }
 
@@ -34,20 +34,15 @@ func newLayout[T any](f *structForm, fields ...field[T]) layout[T] {
 }
 
 func (l layout[T]) arrayType() *spannerpb.Type {
-	fields := mapSlice(l, func(f field[T]) *spannerpb.StructType_Field {
-		return &spannerpb.StructType_Field{Name: f.name, Type: f.typ}
-	})
-	return arrayType(&spannerpb.Type{Code: spannerpb.TypeCode_STRUCT, StructType: &spannerpb.StructType{Fields: fields}})
+	fields := mapSlice(l, func(f field[T]) *structField { return &structField{Name: f.name, Type: f.typ} })
+	element := &spannerpb.Type{Code: spannerpb.TypeCode_STRUCT, StructType: &spannerpb.StructType{Fields: fields}}
+	return &spannerpb.Type{Code: spannerpb.TypeCode_ARRAY, ArrayElementType: element}
 }
 
 func (l layout[T]) array(items ...T) wireValue {
 	return wireList(mapSlice(items, func(item T) wireValue {
 		return wireList(mapSlice(l, func(f field[T]) wireValue { return f.encode(item) })...)
 	})...)
-}
-
-func arrayType(element *spannerpb.Type) *spannerpb.Type {
-	return &spannerpb.Type{Code: spannerpb.TypeCode_ARRAY, ArrayElementType: element}
 }
 
 func scalarField[T, V any](name string, code spannerpb.TypeCode, get func(T) V, encode func(V) wireValue) field[T] {
@@ -67,9 +62,8 @@ func intField[T any](name string, get func(T) int64) field[T] {
 }
 
 func timeField[T any](name string, get func(T) time.Time) field[T] {
-	return scalarField(name, spannerpb.TypeCode_TIMESTAMP, get, func(t time.Time) wireValue {
-		return wireColumn(changestreams.Timestamp(t))
-	})
+	encode := func(t time.Time) wireValue { return wireString(utcText(t)) }
+	return scalarField(name, spannerpb.TypeCode_TIMESTAMP, get, encode)
 }
 
 func arrayField[T, E any](name string, elements layout[E], get func(T) []E) field[T] {
@@ -86,11 +80,11 @@ func recordField[R changestreams.Record](f *structForm, name string, fields layo
 		if typed, ok := record.(R); ok {
 			return fields.array(typed)
 		}
-		return unused[f.random.IntN(len(unused))]
+		return pick(f.random, unused...)
 	}}
 }
 
-func newStructForm(faults *Faults, random dice) *structForm {
+func newStructForm(faults *Faults, random randomSource) *structForm {
 	f := &structForm{faults: faults, random: random}
 	kinds := []field[changestreams.Record]{
 		recordField(f, "data_change_record", f.dataLayout()),
@@ -98,7 +92,8 @@ func newStructForm(faults *Faults, random dice) *structForm {
 		recordField(f, "child_partitions_record", f.childrenLayout()),
 	}
 	if faults.UnknownRecords {
-		kinds = append(kinds, recordField(f, "future_record", newLayout(f, intField("size", func(*futureRecord) int64 { return 1 }))))
+		size := intField("size", func(*futureRecord) int64 { return 1 })
+		kinds = append(kinds, recordField(f, "future_record", newLayout(f, size)))
 	}
 	if faults.UnknownFields {
 		slices.Reverse(kinds)
@@ -116,6 +111,7 @@ func (f *structForm) dataLayout() layout[*changestreams.DataChangeRecord] {
 		record = *changestreams.DataChangeRecord
 		column = changestreams.ColumnType
 		mod    = changestreams.Mod
+		row    = changestreams.Row
 	)
 	columns := newLayout(f,
 		stringField("name", func(c column) string { return c.Name }),
@@ -124,22 +120,24 @@ func (f *structForm) dataLayout() layout[*changestreams.DataChangeRecord] {
 		intField("ordinal_position", func(c column) int64 { return c.OrdinalPosition }),
 	)
 	mods := newLayout(f,
-		scalarField("keys", spannerpb.TypeCode_JSON, func(m mod) changestreams.Row { return m.Keys }, f.encodeRow),
-		scalarField("new_values", spannerpb.TypeCode_JSON, func(m mod) changestreams.Row { return m.NewValues }, f.encodeRow),
-		scalarField("old_values", spannerpb.TypeCode_JSON, func(m mod) changestreams.Row { return m.OldValues }, f.encodeRow),
+		scalarField("keys", spannerpb.TypeCode_JSON, func(m mod) row { return m.Keys }, f.encodeRow),
+		scalarField("new_values", spannerpb.TypeCode_JSON, func(m mod) row { return m.NewValues }, f.encodeRow),
+		scalarField("old_values", spannerpb.TypeCode_JSON, func(m mod) row { return m.OldValues }, f.encodeRow),
 	)
 	return newLayout(f,
 		timeField("commit_timestamp", record.Time),
 		stringField("record_sequence", func(r record) string { return r.RecordSequence }),
 		stringField("server_transaction_id", func(r record) string { return r.ServerTransactionID }),
-		boolField("is_last_record_in_transaction_in_partition", func(r record) bool { return r.IsLastRecordInTransactionInPartition }),
+		boolField("is_last_record_in_transaction_in_partition",
+			func(r record) bool { return r.IsLastRecordInTransactionInPartition }),
 		stringField("table_name", func(r record) string { return r.TableName }),
 		arrayField("column_types", columns, func(r record) []column { return r.ColumnTypes }),
 		arrayField("mods", mods, func(r record) []mod { return r.Mods }),
 		stringField("mod_type", func(r record) string { return string(r.ModType) }),
 		stringField("value_capture_type", func(r record) string { return string(r.ValueCaptureType) }),
 		intField("number_of_records_in_transaction", func(r record) int64 { return r.NumberOfRecordsInTransaction }),
-		intField("number_of_partitions_in_transaction", func(r record) int64 { return r.NumberOfPartitionsInTransaction }),
+		intField("number_of_partitions_in_transaction",
+			func(r record) int64 { return r.NumberOfPartitionsInTransaction }),
 		stringField("transaction_tag", func(r record) string { return r.TransactionTag }),
 		boolField("is_system_transaction", func(r record) bool { return r.IsSystemTransaction }),
 	)
@@ -159,9 +157,8 @@ func (f *structForm) childrenLayout() layout[*changestreams.ChildPartitionsRecor
 	)
 	children := newLayout(f,
 		stringField("token", func(c child) string { return c.Token }),
-		field[child]{"parent_partition_tokens", arrayType(&spannerpb.Type{Code: spannerpb.TypeCode_STRING}), func(c child) wireValue {
-			return wireColumn(parentsOf(c, f.faults))
-		}},
+		field[child]{"parent_partition_tokens", apiType(changestreams.ArrayOf(changestreams.TypeString).Descriptor()),
+			func(c child) wireValue { return wireColumn(parentsOf(c, f.faults)) }},
 	)
 	return newLayout(f,
 		timeField("start_timestamp", record.Time),

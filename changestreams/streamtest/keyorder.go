@@ -32,7 +32,8 @@ func appendKeyPart(key []byte, v changestreams.Value) ([]byte, error) {
 		return binary.BigEndian.AppendUint64(key, orderedFloat(f)), err
 	case changestreams.TypeTimestamp:
 		t, err := v.Time()
-		return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(key, uint64(t.Unix())^signBit), uint32(t.Nanosecond())), err
+		key = binary.BigEndian.AppendUint64(key, uint64(t.Unix())^signBit)
+		return binary.BigEndian.AppendUint32(key, uint32(t.Nanosecond())), err
 	case changestreams.TypeNumeric:
 		r, err := v.Numeric()
 		if err != nil {

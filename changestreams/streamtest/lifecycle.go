@@ -83,7 +83,7 @@ func (m Moment) replace(tokens []string, count int) []string {
 		}
 	}
 	for i, parent := range parents {
-		children[0].take(e.at, parent.giveAll()...)
+		children[0].take(e.at, parent.ranges...)
 		e.close(parent, i == 0, tokensOf(children), tokens)
 	}
 	if s.config.Mutable {
@@ -148,7 +148,7 @@ func (m Moment) instant() instant {
 	return at
 }
 
-// fitsBeforeEnd says that data at a partition's very end is its children's, unless the stream is mutable.
+// fitsBeforeEnd reports whether a partition can hold data at a time. Only a mutable one has data at its very end.
 func (s *Server) fitsBeforeEnd(at, end instant) bool {
 	return at < end || at == end && s.config.Mutable
 }
@@ -168,8 +168,9 @@ func (e *event) close(p *partition, firstParent bool, children, parents []string
 	if firstParent || config.Faults.RepeatedAnnouncements {
 		e.write(p, true, e.announce(children, nil)...)
 	}
-	e.write(p, true, e.moved(p, nil, children),
-		&changestreams.PartitionEndRecord{EndTimestamp: e.at.time(), RecordSequence: e.sequences.take(), PartitionToken: p.token})
+	e.write(p, true, e.moved(p, nil, children), &changestreams.PartitionEndRecord{
+		EndTimestamp: e.at.time(), RecordSequence: e.sequences.take(), PartitionToken: p.token,
+	})
 }
 
 func (e *event) announce(tokens, parents []string) []changestreams.Record {
@@ -182,13 +183,18 @@ func (e *event) announce(tokens, parents []string) []changestreams.Record {
 		groups = slices.Repeat(groups, 2)
 	}
 	return mapSlice(groups, func(group []string) changestreams.Record {
+		at, number := e.at.time(), e.sequences.take()
 		if config.Mutable {
-			return &changestreams.PartitionStartRecord{StartTimestamp: e.at.time(), RecordSequence: e.sequences.take(), PartitionTokens: group}
+			return &changestreams.PartitionStartRecord{
+				StartTimestamp: at, RecordSequence: number, PartitionTokens: group,
+			}
 		}
 		children := mapSlice(group, func(token string) changestreams.ChildPartition {
 			return changestreams.ChildPartition{Token: token, ParentPartitionTokens: parents}
 		})
-		return &changestreams.ChildPartitionsRecord{StartTimestamp: e.at.time(), RecordSequence: e.sequences.take(), ChildPartitions: children}
+		return &changestreams.ChildPartitionsRecord{
+			StartTimestamp: at, RecordSequence: number, ChildPartitions: children,
+		}
 	})
 }
 

@@ -9,17 +9,18 @@ import (
 )
 
 const (
-	furthestStart       = 10 * time.Minute
-	furthestMutableEnd  = 30 * time.Minute
-	shortestHeartbeat   = 100 * time.Millisecond
-	longestHeartbeat    = 5 * time.Minute
-	readersPerPartition = 20
+	furthestStart      = 10 * time.Minute
+	furthestMutableEnd = 30 * time.Minute
+	shortestHeartbeat  = 100 * time.Millisecond
+	longestHeartbeat   = 5 * time.Minute
+	maxReaders         = 20
 )
 
 func (s *Server) checkArguments(q Query) error {
 	faults := &s.config.Faults
 	now, start, end := s.clock.now(), instantOf(q.Start), q.end()
-	latestStart, latestEnd, heartbeatFloor := now.add(furthestStart), max(now, start).add(furthestMutableEnd), shortestHeartbeat
+	latestStart, latestEnd := now.add(furthestStart), max(now, start).add(furthestMutableEnd)
+	heartbeatFloor := shortestHeartbeat
 	if faults.StrictStart {
 		latestStart = now
 	}
@@ -33,15 +34,16 @@ func (s *Server) checkArguments(q Query) error {
 	case start < s.earliestStart():
 		return s.startTooOld()
 	case start > latestStart:
-		return status.Errorf(codes.OutOfRange, "Specified start_timestamp is too far in the future. The maximum is %s.", latestStart)
+		return outOfRange("Specified start_timestamp is too far in the future. The maximum is %s.", latestStart)
 	case start > end:
-		return status.Errorf(codes.InvalidArgument, "start_timestamp must be <= end_timestamp. Received %s and %s.", start, end)
+		return invalidArgument("start_timestamp must be <= end_timestamp. Received %s and %s.", start, end)
 	case s.config.Mutable && q.End.IsZero():
-		return status.Error(codes.InvalidArgument, "end_timestamp must not be null")
+		return invalidArgument("end_timestamp must not be null")
 	case s.config.Mutable && end > latestEnd:
-		return status.Errorf(codes.OutOfRange, "Specified end_timestamp is too far in the future. The maximum is %s.", latestEnd)
+		return outOfRange("Specified end_timestamp is too far in the future. The maximum is %s.", latestEnd)
 	case q.Heartbeat < heartbeatFloor || q.Heartbeat > longestHeartbeat:
-		return status.Errorf(codes.OutOfRange, "heartbeat_milliseconds must be within %d and %d.", heartbeatFloor.Milliseconds(), longestHeartbeat.Milliseconds())
+		return outOfRange("heartbeat_milliseconds must be within %d and %d.",
+			heartbeatFloor.Milliseconds(), longestHeartbeat.Milliseconds())
 	}
 	return nil
 }
@@ -54,32 +56,42 @@ func (q Query) end() instant {
 }
 
 func (s *Server) startTooOld() error {
-	return status.Errorf(codes.OutOfRange, "Specified start_timestamp is too far in the past. The earliest read timestamp is %s.", s.earliestStart())
+	return outOfRange("Specified start_timestamp is too far in the past. The earliest read timestamp is %s.",
+		s.earliestStart())
 }
 
 func checkStrongRead(selector *spannerpb.TransactionSelector) error {
 	readOnly := selector.GetSingleUse().GetReadOnly()
-	if selector.GetSelector() == nil || readOnly != nil && (readOnly.GetTimestampBound() == nil || readOnly.GetStrong()) {
+	isStrong := readOnly.GetTimestampBound() == nil || readOnly.GetStrong()
+	if selector.GetSelector() == nil || readOnly != nil && isStrong {
 		return nil
 	}
-	return status.Error(codes.InvalidArgument, "Change stream queries must be strong reads in single-use transactions")
+	return invalidArgument("Change stream queries must be strong reads in single-use transactions")
 }
 
 func (s *Server) partitionFor(q Query) (*partition, error) {
 	p, start := s.stream.byToken[q.Token], instantOf(q.Start)
 	switch {
 	case p == nil && s.stream.issued(q.Token), p != nil && p.end < s.earliestStart():
-		return nil, status.Error(codes.OutOfRange, "The specified partition is no longer valid: it is older than the retention period.")
+		return nil, outOfRange("The specified partition is no longer valid: it is older than the retention period.")
 	case p == nil || p.placement != q.Placement:
-		return nil, status.Errorf(codes.InvalidArgument, "Specified partition_token is invalid: %q", q.Token)
+		return nil, invalidArgument("Specified partition_token is invalid: %q", q.Token)
 	case start < p.start || start > p.end:
 		code := codes.OutOfRange
 		if s.config.Faults.InvalidArgument {
 			code = codes.InvalidArgument
 		}
-		return nil, status.Errorf(code, "Specified start_timestamp is invalid for the partition. Received start_timestamp: %s.", start)
-	case len(p.readers) >= readersPerPartition:
-		return nil, status.Errorf(codes.ResourceExhausted, "A partition allows %d concurrent queries.", readersPerPartition)
+		return nil, status.Errorf(code, "Specified start_timestamp is invalid for the partition. Received: %s.", start)
+	case len(p.readers) >= maxReaders:
+		return nil, status.Errorf(codes.ResourceExhausted, "A partition allows %d concurrent queries.", maxReaders)
 	}
 	return p, nil
+}
+
+func outOfRange(format string, args ...any) error {
+	return status.Errorf(codes.OutOfRange, format, args...)
+}
+
+func invalidArgument(format string, args ...any) error {
+	return status.Errorf(codes.InvalidArgument, format, args...)
 }

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"sort"
-	"strings"
 	"sync"
 
 	"github.com/spanbeam/spanbeam/changestreams"
@@ -68,16 +67,12 @@ func newStream(config *Config, generation int, createdAt instant) *stream {
 	return st
 }
 
-func (st *stream) tokenPrefix() string { return fmt.Sprintf("stream%d-", st.generation) }
-
-func (st *stream) token(number int) string {
-	return fmt.Sprintf("%spartition%05d", st.tokenPrefix(), number)
-}
+func (st *stream) token(n int) string { return fmt.Sprintf("stream%d-partition%05d", st.generation, n) }
 
 // issued reports whether the token was ever one of this stream's.
 func (st *stream) issued(token string) bool {
 	var number int
-	_, err := fmt.Sscanf(strings.TrimPrefix(token, st.tokenPrefix()), "partition%d", &number)
+	_, err := fmt.Sscanf(token, "stream%d-partition%d", new(int), &number)
 	return err == nil && number > 0 && number <= st.born && token == st.token(number)
 }
 
@@ -132,11 +127,13 @@ func tokensOf(partitions []*partition) []string {
 func (s *Server) Partitions() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return tokensOf(s.stream.live())
+	return tokensOf(s.stream.live(s.config.Placements...))
 }
 
-func (st *stream) live() []*partition {
-	return slices.DeleteFunc(slices.Clone(st.partitions), func(p *partition) bool { return p.end != never })
+func (st *stream) live(placements ...string) []*partition {
+	return slices.DeleteFunc(slices.Clone(st.partitions), func(p *partition) bool {
+		return p.end != never || !slices.Contains(placements, p.placement)
+	})
 }
 
 // Hold makes a partition lag: until release is called, its queries get no

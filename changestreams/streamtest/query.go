@@ -59,9 +59,9 @@ func (s *Server) Intercept(hook func(Query) Fault) {
 	s.intercept = hook
 }
 
-var argumentNames = []string{"start_timestamp", "end_timestamp", "partition_token", "heartbeat_milliseconds", "read_options"}
+var argumentNames = strings.Fields("start_timestamp end_timestamp partition_token heartbeat_milliseconds read_options")
 
-func (s *Server) parseQuery(ctx context.Context, request *spannerpb.ExecuteSqlRequest, st statement) (Query, error) {
+func (s *Server) parseQuery(ctx context.Context, request *sqlRequest, st statement) (Query, error) {
 	q := Query{
 		Resumed:        len(request.GetResumeToken()) > 0,
 		Tag:            request.GetRequestOptions().GetRequestTag(),
@@ -75,14 +75,14 @@ func (s *Server) parseQuery(ctx context.Context, request *spannerpb.ExecuteSqlRe
 	})
 	switch {
 	case s.config.Postgres && (i < 0 || len(st.arguments) != len(argumentNames)):
-		return q, status.Errorf(codes.NotFound, "function %s with %d arguments does not exist", function, len(st.arguments))
+		return q, status.Errorf(codes.NotFound, "function %s with %d arguments does not exist",
+			function, len(st.arguments))
 	case i < 0:
-		return q, status.Errorf(codes.InvalidArgument, "Table-valued function not found: %s", function)
+		return q, invalidArgument("Table-valued function not found: %s", function)
 	}
 	q.Placement = s.config.Placements[i]
-	column := s.config.byDialect("ChangeRecord", s.config.function(q.Placement))
-	if len(st.columns) != 1 || st.columns[0] != "*" && !s.sameName(column, st.columns[0]) {
-		return q, status.Errorf(codes.InvalidArgument, "Unrecognized name: %s", strings.Join(st.columns, ", "))
+	if len(st.columns) != 1 || st.columns[0] != "*" && !s.sameName(s.config.resultColumn(q.Placement), st.columns[0]) {
+		return q, invalidArgument("Unrecognized name: %s", strings.Join(st.columns, ", "))
 	}
 	return q, q.bind(st.arguments)
 }
@@ -96,7 +96,7 @@ func (q *Query) bind(arguments []namedValue) error {
 			name = argumentNames[i]
 		}
 		if !slices.Contains(argumentNames, name) {
-			return status.Errorf(codes.InvalidArgument, "No matching signature: argument %d %s is unknown", i+1, name)
+			return invalidArgument("No matching signature: argument %d %s is unknown", i+1, name)
 		}
 		if _, isNull := argument.value.GetKind().(*structpb.Value_NullValue); isNull {
 			continue
@@ -105,13 +105,13 @@ func (q *Query) bind(arguments []namedValue) error {
 			return status.Error(codes.Unimplemented, "read_options must be null")
 		}
 		if err := q.set(name, argument.value.GetStringValue()); err != nil {
-			return status.Errorf(codes.InvalidArgument, "Invalid value for %s: %v", name, err)
+			return invalidArgument("Invalid value for %s: %v", name, err)
 		}
 		given[name] = true
 	}
 	for _, required := range []string{"start_timestamp", "heartbeat_milliseconds"} {
 		if !given[required] {
-			return status.Errorf(codes.InvalidArgument, "%s must not be null", required)
+			return invalidArgument("%s must not be null", required)
 		}
 	}
 	return nil

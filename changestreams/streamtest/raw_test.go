@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 // rawClient shows the messages and failures that Google's client hides.
@@ -26,12 +27,13 @@ type rawClient struct {
 }
 
 func dial(t testing.TB, server *streamtest.Server) rawClient {
-	conn, err := grpc.NewClient("passthrough:///"+server.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	must(t, err)
+	conn, err := grpc.NewClient("passthrough:///"+server.Addr(),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	testenv.Check(t, err)
 	t.Cleanup(func() { conn.Close() })
 	client := spannerpb.NewSpannerClient(conn)
 	session, err := client.CreateSession(t.Context(), &spannerpb.CreateSessionRequest{Database: server.Database()})
-	must(t, err)
+	testenv.Check(t, err)
 	return rawClient{client, conn, t.Context(), session.GetName(), "SELECT * FROM READ_Changes(%s, %s, %s, 300000)"}
 }
 
@@ -40,14 +42,16 @@ func (c rawClient) request(q span) *spannerpb.ExecuteSqlRequest {
 		return map[bool]string{false: "'" + text + "'", true: "NULL"}[isNull]
 	}
 	return &spannerpb.ExecuteSqlRequest{Session: c.session, Sql: fmt.Sprintf(c.call,
-		literal(q.start.UTC().Format(time.RFC3339Nano), false), literal(q.end.UTC().Format(time.RFC3339Nano), q.end.IsZero()), literal(q.token, q.token == ""))}
+		literal(q.start.UTC().Format(time.RFC3339Nano), false),
+		literal(q.end.UTC().Format(time.RFC3339Nano), q.end.IsZero()), literal(q.token, q.token == ""))}
 }
 
 func (c rawClient) query(q span) (messages []*spannerpb.PartialResultSet, err error) {
 	stream, err := c.ExecuteStreamingSql(c.ctx, c.request(q))
 	for err == nil {
 		var message *spannerpb.PartialResultSet
-		if message, err = stream.Recv(); err == nil {
+		message, err = stream.Recv()
+		if err == nil {
 			messages = append(messages, message)
 		}
 	}

@@ -17,6 +17,7 @@ type snapshot struct {
 	metadata *spannerpb.ResultSetMetadata
 	columns  []changestreams.ColumnType
 	rows     []cells
+	random   randomSource
 }
 
 // keySpan is the encoded keys from first up to, but without, limit.
@@ -29,12 +30,12 @@ func (v *service) StreamingRead(request *spannerpb.ReadRequest, out spannerpb.Sp
 			return status.FromContextError(err).Err()
 		}
 	}
-	read, random, err := s.snapshot(request)
+	read, err := s.snapshot(request)
 	if err != nil {
 		return err
 	}
 	// There are no resume tokens, since the snapshot does not outlive the call.
-	sender := &sender{out: out, metadata: marshal(read.metadata), faults: &s.config.Faults, random: random}
+	sender := &sender{out: out, metadata: marshal(read.metadata), faults: &s.config.Faults, random: read.random}
 	for _, row := range read.rows {
 		for _, column := range read.columns {
 			if err := sender.add(wireColumn(row.value(int(column.OrdinalPosition-1), column.Type))); err != nil {
@@ -45,36 +46,37 @@ func (v *service) StreamingRead(request *spannerpb.ReadRequest, out spannerpb.Sp
 	return sender.finish()
 }
 
-func (s *Server) snapshot(request *spannerpb.ReadRequest) (read snapshot, random dice, err error) {
+func (s *Server) snapshot(request *spannerpb.ReadRequest) (read snapshot, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.admit(request.GetSession()); err != nil {
-		return read, random, err
+		return read, err
 	}
 	t := s.table(request.GetTable())
 	switch {
 	case t == nil:
-		return read, random, status.Errorf(codes.NotFound, "Table not found: %s", request.GetTable())
+		return read, status.Errorf(codes.NotFound, "Table not found: %s", request.GetTable())
 	case request.GetIndex() != "":
-		return read, random, status.Errorf(codes.NotFound, "Index not found on table %s: %s", t.name, request.GetIndex())
+		return read, status.Errorf(codes.NotFound, "Index not found on table %s: %s", t.name, request.GetIndex())
 	case request.GetLimit() < 0:
-		return read, random, status.Error(codes.InvalidArgument, "Limit must not be negative")
+		return read, invalidArgument("Limit must not be negative")
 	}
 	for _, name := range request.GetColumns() {
 		i := t.columnIndex(name)
 		if i < 0 {
-			return read, random, status.Errorf(codes.NotFound, "Column not found in table %s: %s", t.name, name)
+			return read, status.Errorf(codes.NotFound, "Column not found in table %s: %s", t.name, name)
 		}
 		read.columns = append(read.columns, t.columns[i].ColumnType)
 	}
 	spans, err := t.spans(request.GetKeySet())
 	if err != nil {
-		return read, random, err
+		return read, err
 	}
 	read.rows = t.scan(spans, int(request.GetLimit()))
 	read.metadata = &spannerpb.ResultSetMetadata{RowType: rowType(read.columns)}
 	read.metadata.Transaction, err = s.transaction(request.GetTransaction())
-	return read, s.diceForCall(), err
+	read.random = s.randomForCall()
+	return read, err
 }
 
 // scan returns each row once and in key order, however the spans overlap.
@@ -111,7 +113,7 @@ func (t *table) spans(keys *spannerpb.KeySet) ([]keySpan, error) {
 	}
 	for _, r := range keys.GetRanges() {
 		if r.GetStartKeyType() == nil || r.GetEndKeyType() == nil {
-			return nil, status.Error(codes.InvalidArgument, "A key range needs both a start and an end")
+			return nil, invalidArgument("A key range needs both a start and an end")
 		}
 		first, err := t.bound(r.GetStartClosed(), r.GetStartOpen())
 		if err != nil {
@@ -138,16 +140,18 @@ func (t *table) bound(before, after *structpb.ListValue) (string, error) {
 	var key []byte
 	for i, part := range prefix.GetValues() {
 		column := t.columns[t.key[i]]
-		var err error
-		if key, err = appendKeyPart(key, columnValue(part, column.Type)); err != nil {
+		longer, err := appendKeyPart(key, columnValue(part, column.Type))
+		if err != nil {
 			return "", status.Errorf(codes.FailedPrecondition, "Invalid value for key column %s: %v", column.Name, err)
 		}
+		key = longer
 	}
 	return string(key) + suffix, nil
 }
 
 func (t *table) wrongKeySize(key *structpb.ListValue) error {
-	return status.Errorf(codes.FailedPrecondition, "Wrong number of key parts for %s. Expected: %d. Got: %d", t.name, len(t.key), len(key.GetValues()))
+	return status.Errorf(codes.FailedPrecondition, "Wrong number of key parts for %s. Expected: %d. Got: %d",
+		t.name, len(t.key), len(key.GetValues()))
 }
 
 // columnValue is the reverse of apiValue, for scalars.

@@ -17,7 +17,7 @@ type reader struct {
 	server    *Server
 	query     Query
 	fault     Fault
-	random    dice
+	random    randomSource
 	fail      context.CancelCauseFunc
 	woken     chan struct{}
 	partition *partition
@@ -133,7 +133,8 @@ func (r *reader) takeTimestamp(tied []entry) (withheld bool) {
 	return false
 }
 
-// withholds never strikes between two closing records, since no reader could tell that some are missing.
+// withholds reports whether to leave out the closing records. It is all or none of them,
+// since no reader could tell that only some are missing.
 func (r *reader) withholds(first bool) bool {
 	p := r.partition
 	if first && r.server.config.Faults.WithheldChildren && !p.withheld && r.random.oneIn(2) {
@@ -158,7 +159,8 @@ func (r *reader) heartbeat(now instant) instant {
 	}
 	if due {
 		r.cursor = position{at: s.clock.seal(at) + 1}
-		r.batch = append(r.batch, outgoing{s.form.encode(&changestreams.HeartbeatRecord{Timestamp: at.time()}), r.cursor})
+		heartbeat := s.form.encode(&changestreams.HeartbeatRecord{Timestamp: at.time()})
+		r.batch = append(r.batch, outgoing{heartbeat, r.cursor})
 	}
 	return r.nextHeartbeat()
 }

@@ -7,6 +7,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
 const expiryInterval = time.Second
@@ -38,7 +40,7 @@ func (s *Server) earliestStart() instant {
 }
 
 func (s *Server) expireRegularly(ctx context.Context) {
-	for sleep(ctx, expiryInterval) == nil {
+	for retry.Sleep(ctx, expiryInterval) == nil {
 		s.mu.Lock()
 		s.expire()
 		s.mu.Unlock()

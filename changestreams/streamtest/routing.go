@@ -45,12 +45,6 @@ func (p *partition) take(at instant, ranges ...*keyRange) {
 	p.ranges = append(p.ranges, ranges...)
 }
 
-func (p *partition) giveAll() []*keyRange {
-	given := p.ranges
-	p.ranges = nil
-	return given
-}
-
 // giveHalf takes about half of p's keys from it.
 func (st *stream) giveHalf(p *partition) []*keyRange {
 	if len(p.ranges) == 1 && p.ranges[0].width > 1 {

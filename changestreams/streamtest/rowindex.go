@@ -22,7 +22,8 @@ func (x *rowIndex) find(key string) (block, i int, found bool) {
 		return 0, 0, false
 	}
 	block = max(sort.Search(len(x.blocks), func(b int) bool { return x.blocks[b][0].key > key })-1, 0)
-	i, found = slices.BinarySearchFunc(x.blocks[block], key, func(r indexedRow, key string) int { return strings.Compare(r.key, key) })
+	rows := x.blocks[block]
+	i, found = sort.Find(len(rows), func(i int) int { return strings.Compare(key, rows[i].key) })
 	return block, i, found
 }
 
@@ -46,7 +47,8 @@ func (x *rowIndex) put(key string, row cells) {
 	rows := slices.Insert(x.blocks[block], i, indexedRow{key, row})
 	x.blocks[block] = rows
 	if len(rows) >= blockRows {
-		x.blocks = slices.Replace(x.blocks, block, block+1, slices.Clone(rows[:blockRows/2]), slices.Clone(rows[blockRows/2:]))
+		lower, upper := slices.Clone(rows[:blockRows/2]), slices.Clone(rows[blockRows/2:])
+		x.blocks = slices.Replace(x.blocks, block, block+1, lower, upper)
 	}
 }
 
@@ -55,7 +57,8 @@ func (x *rowIndex) remove(key string) {
 	if !found {
 		return
 	}
-	if x.blocks[block] = slices.Delete(x.blocks[block], i, i+1); len(x.blocks[block]) == 0 {
+	x.blocks[block] = slices.Delete(x.blocks[block], i, i+1)
+	if len(x.blocks[block]) == 0 {
 		x.blocks = slices.Delete(x.blocks, block, block+1)
 	}
 }

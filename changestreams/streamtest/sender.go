@@ -24,7 +24,7 @@ const (
 type sender struct {
 	out    grpc.ServerStream
 	faults *Faults
-	random dice
+	random randomSource
 	// metadata goes with the first message.
 	metadata []byte
 
@@ -149,7 +149,7 @@ func cutValue(value *structpb.Value, budget *int) (head, tail *structpb.Value) {
 		elements := kind.ListValue.GetValues()
 		for i, element := range elements {
 			if i > 0 && *budget <= 0 {
-				return listOf(elements[:i]), listOf(mergesAway(elements[i-1]), elements[i:])
+				return listOf(elements[:i]), listOf(separator(elements[i-1]), elements[i:])
 			}
 			if first, rest := cutValue(element, budget); rest != nil {
 				return listOf(elements[:i], []*structpb.Value{first}), listOf([]*structpb.Value{rest}, elements[i+1:])
@@ -160,8 +160,8 @@ func cutValue(value *structpb.Value, budget *int) (head, tail *structpb.Value) {
 	return value, nil
 }
 
-// mergesAway returns what must open a continuation, so that its first real element is not merged into last.
-func mergesAway(last *structpb.Value) []*structpb.Value {
+// separator returns the empty element that must open a continuation, lest its first real one be merged into last.
+func separator(last *structpb.Value) []*structpb.Value {
 	switch last.GetKind().(type) {
 	case *structpb.Value_StringValue:
 		return []*structpb.Value{structpb.NewStringValue("")}

@@ -6,13 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+
+	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
 // serveStream runs one change stream query from its arrival to its end.
-func (s *Server) serveStream(request *spannerpb.ExecuteSqlRequest, st statement, out grpc.ServerStream) error {
+func (s *Server) serveStream(request *sqlRequest, st statement, out grpc.ServerStream) error {
 	ctx, fail := context.WithCancelCause(out.Context())
 	defer fail(nil)
 	q, err := s.parseQuery(ctx, request, st)
@@ -31,8 +32,8 @@ func (s *Server) serveStream(request *spannerpb.ExecuteSqlRequest, st statement,
 	if r.fault == (Fault{}) {
 		r.fault = s.config.Faults.draw(r.random)
 	}
-	wantsTimestamp := request.GetTransaction().GetSingleUse().GetReadOnly().GetReturnReadTimestamp()
-	r.sender = sender{out: out, metadata: s.metadata[metadataKey{q.Placement, wantsTimestamp}], faults: &s.config.Faults, random: r.random}
+	metadata := s.streamMetadata(q.Placement, request)
+	r.sender = sender{out: out, metadata: metadata, faults: &s.config.Faults, random: r.random}
 	err = r.serve(ctx, request)
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return status.FromContextError(err).Err()
@@ -40,9 +41,9 @@ func (s *Server) serveStream(request *spannerpb.ExecuteSqlRequest, st statement,
 	return err
 }
 
-func (s *Server) diceForCall() dice {
+func (s *Server) randomForCall() randomSource {
 	s.queryCount++
-	return newDice(s.config.Seed, s.queryCount)
+	return newRandomSource(s.config.Seed, s.queryCount)
 }
 
 func (s *Server) receive(r *reader, q Query, session string) (hook func(Query) Fault, err error) {
@@ -53,7 +54,7 @@ func (s *Server) receive(r *reader, q Query, session string) (hook func(Query) F
 	if err := s.admit(session); err != nil {
 		return nil, err
 	}
-	r.query, r.random = q, s.diceForCall()
+	r.query, r.random = q, s.randomForCall()
 	s.readers[r] = struct{}{}
 	return s.intercept, nil
 }
@@ -67,8 +68,8 @@ func (s *Server) release(r *reader) {
 	}
 }
 
-func (r *reader) serve(ctx context.Context, request *spannerpb.ExecuteSqlRequest) error {
-	if err := sleep(ctx, r.fault.Delay); err != nil {
+func (r *reader) serve(ctx context.Context, request *sqlRequest) error {
+	if err := retry.Sleep(ctx, r.fault.Delay); err != nil {
 		return err
 	}
 	if r.fault.Refuse != nil {
@@ -86,7 +87,7 @@ func (r *reader) serve(ctx context.Context, request *spannerpb.ExecuteSqlRequest
 	return r.run(ctx)
 }
 
-func (r *reader) open(request *spannerpb.ExecuteSqlRequest) (err error) {
+func (r *reader) open(request *sqlRequest) (err error) {
 	s, q := r.server, r.query
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -98,7 +99,7 @@ func (r *reader) open(request *spannerpb.ExecuteSqlRequest) (err error) {
 	}
 	r.cursor = position{at: instantOf(q.Start)}
 	if s.config.Faults.ReorderedTies && !s.config.Mutable && r.random.oneIn(2) {
-		// A timestamp that can still gain a transaction has no settled order to reverse.
+		// Only a timestamp that can gain no more transactions is reversed.
 		r.reverseBefore = max(s.clock.lastCommit, s.clock.sealed+1)
 	}
 	if q.Resumed {
@@ -112,7 +113,8 @@ func (r *reader) open(request *spannerpb.ExecuteSqlRequest) (err error) {
 	if q.Initial {
 		return nil
 	}
-	if r.partition, err = s.partitionFor(q); err == nil {
+	r.partition, err = s.partitionFor(q)
+	if err == nil {
 		r.partition.readers = append(r.partition.readers, r)
 	}
 	return err

@@ -23,7 +23,6 @@ type Server struct {
 
 	config   Config
 	form     form
-	metadata streamMetadata
 	listener *listener
 	grpc     *grpc.Server
 	stop     context.CancelFunc
@@ -34,7 +33,7 @@ type Server struct {
 	shop   *shopState
 
 	mu     sync.Mutex
-	random dice
+	random randomSource
 	clock  clock
 	stream *stream
 	tables []*table
@@ -68,7 +67,7 @@ func Start(config Config) (*Server, error) {
 	s := &Server{
 		config:    config,
 		listener:  &listener{Listener: socket, open: map[*connection]struct{}{}},
-		random:    newDice(config.Seed, 0),
+		random:    newRandomSource(config.Seed, 0),
 		clock:     clock{skew: config.Faults.ClockSkew},
 		tiedRows:  map[uint64]bool{},
 		retention: config.Retention,
@@ -78,7 +77,6 @@ func Start(config Config) (*Server, error) {
 	}
 	s.Moment = Moment{server: s}
 	s.form = newForm(&s.config, s.random)
-	s.metadata = newStreamMetadata(&s.config, s.form)
 	s.stream = newStream(&s.config, 1, instantOf(config.CreatedAt))
 	s.declare(config.Tables)
 	s.serve()

@@ -9,6 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
 // service is the Spanner API. It is apart from Server to keep its methods out of the public API.
@@ -17,10 +19,12 @@ type service struct {
 	server *Server
 }
 
+type sqlRequest = spannerpb.ExecuteSqlRequest
+
 // Older Java clients ask for the dialect with a UNION that begins like this.
 const javaDialectQuery = "SELECT 'POSTGRESQL' AS DIALECT"
 
-func (v *service) ExecuteStreamingSql(request *spannerpb.ExecuteSqlRequest, out spannerpb.Spanner_ExecuteStreamingSqlServer) error {
+func (v *service) ExecuteStreamingSql(request *sqlRequest, out spannerpb.Spanner_ExecuteStreamingSqlServer) error {
 	st, err := v.parse(request)
 	if err != nil {
 		return err
@@ -39,25 +43,25 @@ func (v *service) ExecuteStreamingSql(request *spannerpb.ExecuteSqlRequest, out 
 	return out.Send(message)
 }
 
-func (v *service) ExecuteSql(_ context.Context, request *spannerpb.ExecuteSqlRequest) (*spannerpb.ResultSet, error) {
+func (v *service) ExecuteSql(_ context.Context, request *sqlRequest) (*spannerpb.ResultSet, error) {
 	st, err := v.parse(request)
 	if err != nil {
 		return nil, err
 	}
 	if st.isCall {
-		return nil, status.Error(codes.InvalidArgument, "Change stream queries are not supported for the ExecuteSql API")
+		return nil, invalidArgument("Change stream queries are not supported for the ExecuteSql API")
 	}
 	return v.server.execute(request, st)
 }
 
-func (v *service) parse(request *spannerpb.ExecuteSqlRequest) (statement, error) {
+func (v *service) parse(request *sqlRequest) (statement, error) {
 	if strings.HasPrefix(request.GetSql(), javaDialectQuery) {
-		return statement{columns: []string{"option_value"}, from: []string{"information_schema", "database_options"}}, nil
+		request = &sqlRequest{Sql: "SELECT option_value FROM information_schema.database_options"}
 	}
 	return parseSQL(request, v.server.config.Postgres)
 }
 
-func (s *Server) execute(request *spannerpb.ExecuteSqlRequest, st statement) (*spannerpb.ResultSet, error) {
+func (s *Server) execute(request *sqlRequest, st statement) (*spannerpb.ResultSet, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.admit(request.GetSession()); err != nil {
@@ -75,14 +79,17 @@ func (s *Server) execute(request *spannerpb.ExecuteSqlRequest, st statement) (*s
 	return result, err
 }
 
-func (v *service) BeginTransaction(_ context.Context, request *spannerpb.BeginTransactionRequest) (*spannerpb.Transaction, error) {
+func (v *service) BeginTransaction(
+	_ context.Context, request *spannerpb.BeginTransactionRequest,
+) (*spannerpb.Transaction, error) {
 	s := v.server
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.admit(request.GetSession()); err != nil {
 		return nil, err
 	}
-	return s.transaction(&spannerpb.TransactionSelector{Selector: &spannerpb.TransactionSelector_Begin{Begin: request.GetOptions()}})
+	begin := &spannerpb.TransactionSelector_Begin{Begin: request.GetOptions()}
+	return s.transaction(&spannerpb.TransactionSelector{Selector: begin})
 }
 
 // transaction returns what a result says of its transaction, if anything. Every read sees the present.
@@ -96,7 +103,7 @@ func (s *Server) transaction(selector *spannerpb.TransactionSelector) (*spannerp
 	case options != nil && readOnly == nil:
 		return nil, status.Error(codes.Unimplemented, "The simulator has only read-only transactions")
 	case readOnly.GetReadTimestamp() != nil || readOnly.GetExactStaleness() != nil:
-		return nil, status.Error(codes.FailedPrecondition, "The simulator keeps no old versions, so it cannot read at an exact timestamp")
+		return nil, status.Error(codes.FailedPrecondition, "The simulator cannot read at an exact timestamp")
 	}
 	transaction := &spannerpb.Transaction{ReadTimestamp: timestamppb.New(s.clock.read().time())}
 	if begins {
@@ -116,7 +123,7 @@ func (s *Server) await(ctx context.Context, at instant) error {
 			s.clock.seal(at)
 		}
 		s.mu.Unlock()
-		if err := sleep(ctx, time.Duration(at-now)); err != nil || now >= at {
+		if err := retry.Sleep(ctx, time.Duration(at-now)); err != nil || now >= at {
 			return err
 		}
 	}

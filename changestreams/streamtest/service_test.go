@@ -17,62 +17,67 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 func TestOutagesAndDroppedConnectionsBreakOpenQueries(t *testing.T) {
 	s := start(t, streamtest.Config{})
 	raw, endless := dial(t, s.Server), span{token: s.Partitions()[0], start: s.Now()}
 	for _, strike := range []func(){s.DropConnections, func() { s.Outage(time.Hour) }} {
-		eventually(t, "the client connects", func() bool { _, err := raw.query(span{start: s.Now()}); return err == nil })
-		eventually(t, "no query is open", func() bool { return s.OpenQueries() == 0 })
+		testenv.Eventually(t, "a connection", func() error {
+			_, err := raw.query(span{start: s.Now()})
+			return err
+		})
+		s.awaitOpenQueries(0)
 		stream, err := raw.ExecuteStreamingSql(t.Context(), raw.request(endless))
-		must(t, err)
+		testenv.Check(t, err)
 		_, err = stream.Recv()
-		must(t, err)
+		testenv.Check(t, err)
 		strike()
 		_, err = stream.Recv()
-		wantError(t, err, codes.Unavailable, "")
+		wantStatus(t, err, codes.Unavailable, "")
 	}
 	logged := len(s.Queries())
 	_, err := raw.query(endless)
-	wantError(t, err, codes.Unavailable, "outage")
-	equal(t, len(s.Queries()), logged+1)
+	wantStatus(t, err, codes.Unavailable, "outage")
+	testenv.Equal(t, len(s.Queries()), logged+1)
 	s.Outage(0)
 	_, err = raw.query(span{start: s.Now()})
-	must(t, err)
+	testenv.Check(t, err)
 }
 
 func TestCallsAreLimitedByConnectionAndByPartition(t *testing.T) {
 	server, err := streamtest.Start(streamtest.Config{MaxCallsPerConnection: 20})
-	must(t, err)
+	testenv.Check(t, err)
 	defer server.Close()
 	full, other := dial(t, server), dial(t, server)
-	equal(t, server.Connections(), 2)
+	testenv.Equal(t, server.Connections(), 2)
 	endless := span{token: server.Partitions()[0], start: server.Now()}
 	for range 20 {
 		stream, err := full.ExecuteStreamingSql(t.Context(), full.request(endless))
-		must(t, err)
+		testenv.Check(t, err)
 		_, err = stream.Recv()
-		must(t, err)
+		testenv.Check(t, err)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
 	_, err = full.ExecuteStreamingSql(ctx, full.request(endless))
-	wantError(t, err, codes.DeadlineExceeded, "")
+	wantStatus(t, err, codes.DeadlineExceeded, "")
 	_, err = other.query(endless)
-	wantError(t, err, codes.ResourceExhausted, "20 concurrent queries")
+	wantStatus(t, err, codes.ResourceExhausted, "20 concurrent queries")
 }
 
 func TestSessionsAndOddRequests(t *testing.T) {
 	s := start(t, streamtest.Config{})
 	raw, now := dial(t, s.Server), span{start: s.Now()}
 	_, err := raw.CreateSession(t.Context(), &spannerpb.CreateSessionRequest{Database: s.Database() + "x"})
-	wantError(t, err, codes.NotFound, "Database not found")
-	batch, err := raw.BatchCreateSessions(t.Context(), &spannerpb.BatchCreateSessionsRequest{Database: s.Database(), SessionCount: 3})
-	must(t, err)
-	equal(t, len(batch.GetSession()), 3)
+	wantStatus(t, err, codes.NotFound, "Database not found")
+	batch, err := raw.BatchCreateSessions(t.Context(),
+		&spannerpb.BatchCreateSessionsRequest{Database: s.Database(), SessionCount: 3})
+	testenv.Check(t, err)
+	testenv.Equal(t, len(batch.GetSession()), 3)
 	_, err = raw.ExecuteSql(t.Context(), raw.request(now))
-	wantError(t, err, codes.InvalidArgument, "not supported for the ExecuteSql API")
+	wantStatus(t, err, codes.InvalidArgument, "not supported for the ExecuteSql API")
 	for sql, fragment := range map[string]string{
 		"":                                   "Syntax error",
 		"SELECT a FROM":                      "Syntax error",
@@ -82,19 +87,20 @@ func TestSessionsAndOddRequests(t *testing.T) {
 		"SELECT nonsense FROM information_schema.tables": "Unrecognized name",
 	} {
 		_, err = raw.ExecuteSql(t.Context(), &spannerpb.ExecuteSqlRequest{Session: raw.session, Sql: sql})
-		wantError(t, err, codes.InvalidArgument, fragment)
+		wantStatus(t, err, codes.InvalidArgument, fragment)
 	}
 	withOptions := raw
 	withOptions.call = "SELECT * FROM READ_Changes(%s, %s, %s, 1000, 'option')"
 	_, err = withOptions.query(now)
-	wantError(t, err, codes.Unimplemented, "read_options must be null")
+	wantStatus(t, err, codes.Unimplemented, "read_options must be null")
 
 	tx := s.client.ReadOnlyTransaction()
 	defer tx.Close()
-	equal(t, rowTexts(t, tx.Query(t.Context(), spanner.NewStatement("SELECT 'POSTGRESQL' AS DIALECT FROM anything"))), []string{"GOOGLE_STANDARD_SQL"})
+	oldJavaQuery := spanner.NewStatement("SELECT 'POSTGRESQL' AS DIALECT FROM anything")
+	testenv.Equal(t, rowTexts(t, tx.Query(t.Context(), oldJavaQuery)), []string{"GOOGLE_STANDARD_SQL"})
 	s.DropSessions()
 	_, err = raw.query(now)
-	wantError(t, err, codes.NotFound, "Session not found")
+	wantStatus(t, err, codes.NotFound, "Session not found")
 }
 
 type committer struct{ spannerpb.SpannerServer }
@@ -111,11 +117,11 @@ func TestTheServerCanBeExtended(t *testing.T) {
 	})
 	raw := dial(t, s.Server)
 	_, err := raw.Commit(t.Context(), &spannerpb.CommitRequest{})
-	must(t, err)
+	testenv.Check(t, err)
 	_, err = grpc_health_v1.NewHealthClient(raw.conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{})
-	must(t, err)
-	equal(t, kinds(s.readAll(s.Now(), s.Commit(insert(1)))), "data")
-	equal(t, s.Changes(), nil)
+	testenv.Check(t, err)
+	testenv.Equal(t, kinds(s.readAll(s.Now(), s.Commit(insert(1)))), "data")
+	testenv.Equal(t, s.Changes(), nil)
 }
 
 func TestUnwatchedColumnsAndTablesStayOutOfTheStream(t *testing.T) {
@@ -123,21 +129,27 @@ func TestUnwatchedColumnsAndTablesStayOutOfTheStream(t *testing.T) {
 	s := start(t, streamtest.Config{Tables: []streamtest.Table{
 		{Name: "t", Key: []string{"id"}, Unwatched: true, Columns: []streamtest.Column{id}},
 		{Name: "hr.staff", Key: []string{"id"}, Columns: []streamtest.Column{
-			id, {Name: "name", Type: cs.TypeString}, {Name: "pay", Type: cs.TypeInt64, Unwatched: true}, {Name: "initial", Type: cs.TypeString, Generated: true},
+			id, {Name: "name", Type: cs.TypeString}, {Name: "pay", Type: cs.TypeInt64, Unwatched: true},
+			{Name: "initial", Type: cs.TypeString, Generated: true},
 		}},
 	}})
 	key := cs.Col("id", cs.Int64(1))
 	s.SeedRows("hr.staff", cs.Row{key, cs.Col("name", cs.String("Ada")), cs.Col("initial", cs.String("A"))})
 	s.Commit(insert(1), cs.Build(cs.Update, "hr.staff").Key(key).New(cs.Col("pay", cs.Int64(7))).Record())
-	equal(t, s.Changes(), nil)
-	equal(t, s.Rows("hr.staff")[0].String(), `{"id":"1","name":"Ada","pay":"7","initial":"A"}`)
+	testenv.Equal(t, s.Changes(), nil)
+	testenv.Equal(t, s.Rows("hr.staff")[0].String(), `{"id":"1","name":"Ada","pay":"7","initial":"A"}`)
 	s.SetCaptureType(cs.NewRowAndOldValues)
 	s.Commit(cs.Build(cs.Delete, "hr.staff").Key(key).Record())
-	equal(t, each(s.Changes(), func(c cs.Change) string { return string(c.CaptureType) + c.Old.String() }), []string{`NEW_ROW_AND_OLD_VALUES{"name":"Ada"}`})
-	equal(t, s.selectAll("SELECT `all` FROM information_schema.change_streams"), []string{"false"})
-	equal(t, s.selectAll("SELECT table_schema, table_name, all_columns FROM information_schema.change_stream_tables"), []string{"hr staff false"})
-	equal(t, s.selectAll("SELECT column_name FROM information_schema.change_stream_columns"), []string{"name"})
-	equal(t, s.selectAll("SELECT column_name FROM information_schema.columns WHERE is_generated = 'ALWAYS'"), []string{"initial"})
+	testenv.Equal(t, each(s.Changes(), func(c cs.Change) string {
+		return string(c.CaptureType) + c.Old.String()
+	}), []string{`NEW_ROW_AND_OLD_VALUES{"name":"Ada"}`})
+	testenv.Equal(t, s.selectAll("SELECT `all` FROM information_schema.change_streams"), []string{"false"})
+	testenv.Equal(t,
+		s.selectAll("SELECT table_schema, table_name, all_columns FROM information_schema.change_stream_tables"),
+		[]string{"hr staff false"})
+	testenv.Equal(t, s.selectAll("SELECT column_name FROM information_schema.change_stream_columns"), []string{"name"})
+	testenv.Equal(t, s.selectAll("SELECT column_name FROM information_schema.columns WHERE is_generated = 'ALWAYS'"),
+		[]string{"initial"})
 }
 
 func keyedTable(t cs.Type) []streamtest.Table {
@@ -160,12 +172,14 @@ func TestKeysOfEveryTypeAreInSpannersOrder(t *testing.T) {
 		for _, key := range slices.Backward(want) {
 			s.SeedRows("t", cs.Row{cs.Col("id", key)})
 		}
-		equal(t, each(s.Rows("t"), func(row cs.Row) cs.Value { return row[0].Value }), want)
+		testenv.Equal(t, each(s.Rows("t"), func(row cs.Row) cs.Value { return row[0].Value }), want)
 	}
 }
 
 func TestALargeTableIsPagedInOrder(t *testing.T) {
-	s := start(t, streamtest.Config{Tables: keyedTable(cs.TypeInt64), Faults: streamtest.Faults{Chunks: true, EmptyMessages: true}})
+	s := start(t, streamtest.Config{
+		Tables: keyedTable(cs.TypeInt64), Faults: streamtest.Faults{Chunks: true, EmptyMessages: true},
+	})
 	const base = 1_000_000_000_000
 	for _, id := range rand.Perm(3000) {
 		s.SeedRows("t", cs.Row{cs.Col("id", cs.Int64(base+int64(id)))})
@@ -180,11 +194,12 @@ func TestALargeTableIsPagedInOrder(t *testing.T) {
 	}
 	for after := "0"; len(got) < len(want); after = got[len(got)-1] {
 		rest := spanner.KeyRange{Start: spanner.Key{after}, Kind: spanner.OpenClosed}
-		page := rowTexts(t, s.client.Single().ReadWithOptions(t.Context(), "t", rest, []string{"id"}, &spanner.ReadOptions{Limit: 300}))
+		page := rowTexts(t,
+			s.client.Single().ReadWithOptions(t.Context(), "t", rest, []string{"id"}, &spanner.ReadOptions{Limit: 300}))
 		if len(page) != 300 {
 			t.Fatalf("a page of %d rows", len(page))
 		}
 		got = append(got, page...)
 	}
-	equal(t, got, want)
+	testenv.Equal(t, got, want)
 }

@@ -22,11 +22,15 @@ func (s *Server) DropSessions() {
 	clear(s.roles)
 }
 
-func (v *service) CreateSession(_ context.Context, request *spannerpb.CreateSessionRequest) (*spannerpb.Session, error) {
+func (v *service) CreateSession(
+	_ context.Context, request *spannerpb.CreateSessionRequest,
+) (*spannerpb.Session, error) {
 	return v.server.createSession(request.GetDatabase(), request.GetSession())
 }
 
-func (v *service) BatchCreateSessions(_ context.Context, request *spannerpb.BatchCreateSessionsRequest) (*spannerpb.BatchCreateSessionsResponse, error) {
+func (v *service) BatchCreateSessions(
+	_ context.Context, request *spannerpb.BatchCreateSessionsRequest,
+) (*spannerpb.BatchCreateSessionsResponse, error) {
 	response := &spannerpb.BatchCreateSessionsResponse{}
 	for range min(request.GetSessionCount(), largestSessionBatch) {
 		session, err := v.server.createSession(request.GetDatabase(), request.GetSessionTemplate())

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"time"
+
+	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
 // Shop is a seeded workload over [ShopTables]: inserts, sparse updates, deletes
@@ -23,7 +25,7 @@ type Shop struct {
 // RunShop commits in real time, until ctx ends.
 func (s *Server) RunShop(ctx context.Context, shop Shop) {
 	began := time.Now()
-	for i := 0; sleep(ctx, time.Until(began.Add(shop.offset(i)))) == nil; i++ {
+	for i := 0; retry.Sleep(ctx, time.Until(began.Add(shop.offset(i)))) == nil; i++ {
 		s.shopStep(shop, i, s.Moment)
 	}
 }
@@ -50,7 +52,7 @@ func (s *Server) shopStep(shop Shop, i int, moment Moment) time.Time {
 	s.shopMu.Lock()
 	defer s.shopMu.Unlock()
 	if s.shop == nil {
-		s.shop = &shopState{random: newDice(shop.Seed, 0), churn: newDice(shop.Seed, 1)}
+		s.shop = &shopState{random: newRandomSource(shop.Seed, 0), churn: newRandomSource(shop.Seed, 1)}
 		s.mu.Lock()
 		s.declare(ShopTables())
 		s.mu.Unlock()
@@ -62,8 +64,10 @@ func (s *Server) shopStep(shop Shop, i int, moment Moment) time.Time {
 }
 
 // churn changes one placement, and keeps it between its first size and about twice that.
-func (s *Server) churn(moment Moment, random dice) {
-	tokens := s.liveIn(s.config.Placements[random.IntN(len(s.config.Placements))])
+func (s *Server) churn(moment Moment, random randomSource) {
+	s.mu.Lock()
+	tokens := tokensOf(s.stream.live(pick(random, s.config.Placements...)))
+	s.mu.Unlock()
 	random.Shuffle(len(tokens), func(i, j int) { tokens[i], tokens[j] = tokens[j], tokens[i] })
 	spare, mutable := len(tokens)-s.config.Partitions, s.config.Mutable
 	switch {
@@ -82,16 +86,4 @@ func (s *Server) churn(moment Moment, random dice) {
 	default:
 		moment.Split(tokens[0])
 	}
-}
-
-func (s *Server) liveIn(placement string) []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var tokens []string
-	for _, p := range s.stream.live() {
-		if p.placement == placement {
-			tokens = append(tokens, p.token)
-		}
-	}
-	return tokens
 }

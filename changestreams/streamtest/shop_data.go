@@ -17,8 +17,9 @@ func ShopTables() []Table {
 		{Name: "customers", Key: []string{"customer_id"}, Columns: []Column{
 			column("customer_id", cs.TypeInt64), column("name", cs.TypeString), column("email", cs.TypeString),
 			column("country", cs.TypeString), column("born", cs.TypeDate), column("active", cs.TypeBool),
-			column("credit", cs.TypeNumeric), column("score", cs.TypeFloat64), column("tags", cs.ArrayOf(cs.TypeString)),
-			column("preferences", cs.TypeJSON), column("avatar", cs.TypeBytes),
+			column("credit", cs.TypeNumeric), column("score", cs.TypeFloat64),
+			column("tags", cs.ArrayOf(cs.TypeString)), column("preferences", cs.TypeJSON),
+			column("avatar", cs.TypeBytes),
 		}},
 		{Name: "orders", Key: []string{"customer_id", "order_id"}, Columns: []Column{
 			column("order_id", cs.TypeInt64), column("customer_id", cs.TypeInt64), column("status", cs.TypeString),
@@ -46,7 +47,7 @@ var shopEpoch = time.Date(2027, time.January, 1, 0, 0, 0, 0, time.UTC)
 type transaction = []cs.DataChangeRecord
 
 type shopState struct {
-	random, churn dice
+	random, churn randomSource
 	serial        int64
 	customers     []int64
 	orders        []shopOrder
@@ -86,7 +87,8 @@ func customer(modType cs.ModType, id int64) cs.Builder {
 }
 
 func (o shopOrder) build(modType cs.ModType) cs.Builder {
-	return cs.Build(modType, "orders").Key(cs.Col("customer_id", cs.Int64(o.customer)), cs.Col("order_id", cs.Int64(o.id)))
+	return cs.Build(modType, "orders").
+		Key(cs.Col("customer_id", cs.Int64(o.customer)), cs.Col("order_id", cs.Int64(o.id)))
 }
 
 func (o shopOrder) item(items cs.Builder, line int) cs.Builder {
@@ -108,7 +110,7 @@ func (s *shopState) newCustomer(id int64) cs.DataChangeRecord {
 		cs.Col("credit", s.money()),
 		cs.Col("score", s.measure()),
 		cs.Col("tags", cs.Array(cs.TypeString, s.oneOf("new", "loyal"), s.oneOf("web", "app", "store"))),
-		cs.Col("preferences", cs.JSON(fmt.Sprintf(`{"newsletter":%t,"page_size":%d}`, s.random.oneIn(2), 10+s.random.IntN(90)))),
+		cs.Col("preferences", jsonf(`{"newsletter":%t,"page_size":%d}`, s.random.oneIn(2), 10+s.random.IntN(90))),
 		cs.Col("avatar", cs.Bytes(fmt.Appendf(nil, "\x89PNG%08x", s.random.Uint32()))),
 	).Record()
 }
@@ -143,7 +145,7 @@ func (s *shopState) placeOrder() transaction {
 		cs.Col("placed_at", s.timestamp()),
 		cs.Col("gift", cs.Bool(s.random.oneIn(10))),
 		cs.Col("weight_kg", s.measure()),
-		cs.Col("address", cs.JSON(fmt.Sprintf(`{"street":"%d Harbour Road","zip":"%05d"}`, 1+s.random.IntN(200), s.random.IntN(100000)))),
+		cs.Col("address", jsonf(`{"street":"%d Harbour Road","zip":"%05d"}`, 1+s.random.IntN(200), s.random.IntN(1e5))),
 	).Record()
 	order.TransactionTag = "checkout"
 	items := cs.Build(cs.Insert, "order_items")
@@ -186,7 +188,7 @@ func (s *shopState) logEvent() transaction {
 		cs.Col("level", s.oneOf("DEBUG", "DEBUG", "INFO", "INFO", "INFO", "WARN", "ERROR")),
 		cs.Col("message", s.oneOf("cart opened", "payment retried", "stock is low", "label printed")),
 		cs.Col("logged_at", s.timestamp()),
-		cs.Col("details", cs.JSON(fmt.Sprintf(`{"latency_ms":%d}`, s.random.IntN(900)))),
+		cs.Col("details", jsonf(`{"latency_ms":%d}`, s.random.IntN(900))),
 	).Record()}
 }
 
@@ -214,4 +216,6 @@ func (s *shopState) timestamp() cs.Value {
 	return cs.Timestamp(shopEpoch.Add(time.Duration(s.serial) * 1234567 * time.Microsecond))
 }
 
-func pick[T any](random dice, choices ...T) T { return choices[random.IntN(len(choices))] }
+func jsonf(format string, args ...any) cs.Value { return cs.JSON(fmt.Sprintf(format, args...)) }
+
+func pick[T any](random randomSource, choices ...T) T { return choices[random.IntN(len(choices))] }

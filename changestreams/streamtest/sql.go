@@ -4,7 +4,6 @@ import (
 	"regexp"
 	"strings"
 
-	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -36,14 +35,16 @@ type parser struct {
 	err      error
 }
 
-func parseSQL(request *spannerpb.ExecuteSqlRequest, postgres bool) (statement, error) {
-	p := &parser{tokens: sqlToken.FindAllString(request.GetSql(), -1), params: request.GetParams().GetFields(), postgres: postgres}
+func parseSQL(request *sqlRequest, postgres bool) (statement, error) {
+	tokens := sqlToken.FindAllString(request.GetSql(), -1)
+	p := &parser{tokens: tokens, params: request.GetParams().GetFields(), postgres: postgres}
 	var st statement
 	p.expect("select")
 	p.list(",", func() { st.columns = append(st.columns, p.name()) })
 	if p.accept("from") {
 		p.list(".", func() { st.from = append(st.from, p.name()) })
-		if st.isCall = p.accept("("); st.isCall {
+		st.isCall = p.accept("(")
+		if st.isCall {
 			p.call(&st)
 		} else {
 			p.clauses(&st)

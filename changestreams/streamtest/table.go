@@ -93,7 +93,8 @@ func (s *Server) declare(tables []Table) {
 		}
 		t := &table{name: declared.Name, unwatched: declared.Unwatched}
 		for _, column := range declared.Columns {
-			columnType := changestreams.ColumnType{Name: column.Name, Type: column.Type, IsPrimaryKey: slices.Contains(declared.Key, column.Name)}
+			isKey := slices.Contains(declared.Key, column.Name)
+			columnType := changestreams.ColumnType{Name: column.Name, Type: column.Type, IsPrimaryKey: isKey}
 			s.addColumn(t, tableColumn{columnType, column.Generated, column.Unwatched})
 		}
 		t.key = mapSlice(declared.Key, t.columnIndex)
@@ -101,7 +102,7 @@ func (s *Server) declare(tables []Table) {
 	}
 }
 
-// learn returns the record's table, after adding whatever of it was unknown.
+// learn returns the record's table. It first adds the table, or those of its columns that are new.
 func (s *Server) learn(record *changestreams.DataChangeRecord) *table {
 	if len(record.Mods) == 0 {
 		misuse("a record of table %s has no mod", record.TableName)
@@ -167,10 +168,11 @@ func (t *table) keyOf(row changestreams.Row) string {
 	for _, i := range t.key {
 		part := row.Get(t.columns[i].Name)
 		part.Type = t.columns[i].Type
-		var err error
-		if key, err = appendKeyPart(key, part); err != nil {
+		longer, err := appendKeyPart(key, part)
+		if err != nil {
 			misuse("key %s of table %s: %v", t.columns[i].Name, t.name, err)
 		}
+		key = longer
 	}
 	return string(key)
 }

@@ -10,24 +10,24 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 )
 
-var viewColumns = map[string][]string{
-	"database_options":      {"option_name", "option_value"},
-	"change_streams":        {"change_stream_schema", "change_stream_name", "all"},
-	"change_stream_options": {"change_stream_schema", "change_stream_name", "option_name", "option_value"},
-	"change_stream_tables":  {"change_stream_schema", "change_stream_name", "table_schema", "table_name", "all_columns"},
-	"change_stream_columns": {"change_stream_schema", "change_stream_name", "table_schema", "table_name", "column_name"},
-	"tables":                {"table_schema", "table_name", "table_type"},
-	"columns":               {"table_schema", "table_name", "column_name", "ordinal_position", "spanner_type", "is_generated"},
-	"index_columns":         {"table_schema", "table_name", "index_name", "column_name", "ordinal_position"},
-	"routines":              {"routine_schema", "routine_name"},
+var viewColumns = map[string]string{
+	"database_options":      "option_name option_value",
+	"change_streams":        "change_stream_schema change_stream_name all",
+	"change_stream_options": "change_stream_schema change_stream_name option_name option_value",
+	"change_stream_tables":  "change_stream_schema change_stream_name table_schema table_name all_columns",
+	"change_stream_columns": "change_stream_schema change_stream_name table_schema table_name column_name",
+	"tables":                "table_schema table_name table_type",
+	"columns":               "table_schema table_name column_name ordinal_position spanner_type is_generated",
+	"index_columns":         "table_schema table_name index_name column_name ordinal_position",
+	"routines":              "routine_schema routine_name",
 }
 
 // view builds a view of the information schema, or returns nil.
 func (s *Server) view(name string) *view {
-	if viewColumns[name] == nil {
+	if viewColumns[name] == "" {
 		return nil
 	}
-	v := &view{columns: mapSlice(viewColumns[name], s.viewColumn)}
+	v := &view{columns: mapSlice(strings.Fields(viewColumns[name]), s.viewColumn)}
 	s.describe(func(viewName string, texts ...string) {
 		if viewName != name {
 			return
@@ -54,7 +54,7 @@ func (s *Server) viewColumn(name string) changestreams.ColumnType {
 	return column
 }
 
-// describe gives every row of every view to add.
+// describe calls add with every row of every view.
 func (s *Server) describe(add func(view string, texts ...string)) {
 	c := &s.config
 	schema := c.byDialect("", "public")

@@ -32,18 +32,9 @@ const (
 // wireValue is an encoded google.protobuf.Value.
 type wireValue []byte
 
-var (
-	wireNull  = wireValue(appendFlag(nil, nullValueField, false))
-	wireTrue  = wireValue(appendFlag(nil, boolValueField, true))
-	wireFalse = wireValue(appendFlag(nil, boolValueField, false))
-)
+var wireNull = wireValue(appendFlag(nil, nullValueField, false))
 
-func wireBool(b bool) wireValue {
-	if b {
-		return wireTrue
-	}
-	return wireFalse
-}
+func wireBool(b bool) wireValue { return appendFlag(nil, boolValueField, b) }
 
 func wireString[T ~string | ~[]byte](text T) wireValue {
 	return appendField(make([]byte, 0, fieldSize(len(text))), stringValueField, text)

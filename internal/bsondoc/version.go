@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/sequence"
 )
 
 // Version orders the changes of one row by its bytes: commit nanoseconds (8),
@@ -29,7 +30,7 @@ func VersionOf(c *changestreams.Change) Version {
 	var v Version
 	transaction := fnv.New64a()
 	_, _ = transaction.Write(bytesOf(c.TransactionID))
-	prefix, number := changestreams.SplitSequence(c.RecordSequence)
+	prefix, number := sequence.Split(c.RecordSequence)
 	binary.BigEndian.PutUint64(v[0:], uint64(clampedNanos(c.CommitTimestamp)))
 	binary.BigEndian.PutUint64(v[8:], transaction.Sum64()>>1) // the top bit is left to snapshots
 	binary.BigEndian.PutUint64(v[16:], prefix)
