@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
@@ -23,14 +25,19 @@ type view struct {
 }
 
 // selectRows answers a statement that is not a change stream query.
-func (s *Server) selectRows(st statement) (*view, error) {
+func (s *Server) selectRows(st statement, at instant, role string) (*view, error) {
 	if len(st.from) == 0 && slices.Equal(st.columns, []string{"1"}) {
 		one := changestreams.Int64(1)
 		return &view{[]changestreams.ColumnType{{Type: one.Type}}, []viewRow{{one}}}, nil
 	}
+	sc := s.schemaAt(at)
+	if sc == nil {
+		return nil, status.Error(codes.FailedPrecondition, "The read timestamp is older than the version retention")
+	}
 	var v *view
 	if len(st.from) == 2 && strings.EqualFold(st.from[0], "information_schema") {
-		v = s.view(strings.ToLower(st.from[1]))
+		s.usage.CatalogQueries++
+		v = sc.view(strings.ToLower(st.from[1]), role)
 	}
 	if v == nil {
 		return nil, invalidArgument("Table not found: %s", strings.Join(st.from, "."))

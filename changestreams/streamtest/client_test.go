@@ -227,3 +227,14 @@ func wantStatus(t *testing.T, err error, code codes.Code, fragment string) {
 		t.Errorf("got %v, want %s with %q", err, code, fragment)
 	}
 }
+
+// panicOf returns what a script panics with, or nil.
+func panicOf(script func()) (err error) {
+	defer func() {
+		if reason := recover(); reason != nil {
+			err = fmt.Errorf("%v", reason)
+		}
+	}()
+	script()
+	return nil
+}

@@ -13,7 +13,7 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 )
 
-const defaultRetention = 7 * 24 * time.Hour
+const defaultRetention = 7 * day
 
 // Config describes the database. The zero Config is a GoogleSQL database with a stream of one partition.
 type Config struct {
@@ -29,6 +29,8 @@ type Config struct {
 	CaptureType changestreams.CaptureType
 	// Retention defaults to 7 days. Older history is dropped from memory.
 	Retention time.Duration
+	// Options keep changes out of the stream.
+	Options StreamOptions
 	// CreatedAt is when the stream was made. The default is an hour ago.
 	CreatedAt time.Time
 	// Partitions is how many there are at first, in each placement. The default is 1.
@@ -36,7 +38,7 @@ type Config struct {
 	// Placements gives a mutable stream one read function for each name, in
 	// place of its plain function. The name "" keeps the plain one too.
 	Placements []string
-	// Tables is the schema. Other tables and columns are learnt from the records that mention them.
+	// Tables is the schema at the start. Other tables and columns are learnt from the records that mention them.
 	Tables []Table
 
 	Faults Faults
@@ -51,24 +53,6 @@ type Config struct {
 	Wrap func(spannerpb.SpannerServer) spannerpb.SpannerServer
 	// Register adds other services, such as the admin API, to the same port.
 	Register func(grpc.ServiceRegistrar)
-}
-
-// Table declares a table. One in a named schema is called "schema.table".
-type Table struct {
-	Name    string
-	Columns []Column
-	// Key names the primary key's columns, in key order.
-	Key []string
-	// Unwatched leaves the table out of the stream.
-	Unwatched bool
-}
-
-// Column declares a column.
-type Column struct {
-	Name string
-	Type changestreams.Type
-	// Generated and Unwatched columns outside the key can be read, but are in no record.
-	Generated, Unwatched bool
 }
 
 func (c Config) withDefaults() Config {
@@ -94,13 +78,6 @@ func (c *Config) validate() error {
 	if c.hasPlacements() && !c.Mutable {
 		return errors.New("only a Mutable stream has Placements")
 	}
-	for _, table := range c.Tables {
-		for _, key := range table.Key {
-			if !slices.ContainsFunc(table.Columns, func(column Column) bool { return column.Name == key }) {
-				return fmt.Errorf("table %s has no column %s for its key", table.Name, key)
-			}
-		}
-	}
 	return checkCaptureType(c.CaptureType)
 }
 
@@ -114,8 +91,5 @@ func checkCaptureType(capture changestreams.CaptureType) error {
 func (c *Config) hasPlacements() bool { return !slices.Equal(c.Placements, []string{""}) }
 
 func (c *Config) byDialect(googleSQL, postgres string) string {
-	if c.Postgres {
-		return postgres
-	}
-	return googleSQL
+	return either(c.Postgres, postgres, googleSQL)
 }

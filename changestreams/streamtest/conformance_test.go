@@ -23,6 +23,9 @@ type backend struct {
 	write func(modType cs.ModType, p parcel) time.Time
 	// endPartitions makes sure that the live partitions end soon. The emulator's always do.
 	endPartitions func()
+	// change and commit are for other tables than parcels.
+	change func(ddl) error
+	commit func(cs.Builder) time.Time
 }
 
 // parcel has no label if it is inserted, and only a label if it is updated.
@@ -56,6 +59,9 @@ func TestConformance(t *testing.T) {
 				}
 				for name, check := range map[string]func(*testing.T, backend){
 					"lifecycle": checkLifecycle, "errors": checkErrors, "catalog": checkCatalog, "reads": checkReads,
+					"columns": checkColumnDDL, "tables": checkTableDDL, "watching": checkWatching,
+					"interleaving": checkInterleaving, "key order": checkKeyOrder, "indexes": checkIndexesAndPolicies,
+					"old catalog": checkOldCatalog, "exclusions": checkExclusions,
 				} {
 					t.Run(name, func(t *testing.T) { check(t, open(t, postgres, cs.NewRow)) })
 				}
@@ -87,7 +93,7 @@ func emulated(t *testing.T, e *emulator.Emulator, postgres bool, capture cs.Capt
 		}[modType]})
 		testenv.Check(t, err)
 		return at
-	}, func() {}}
+	}, func() {}, emulatedDDL(t, e, path, postgres), emulatedCommit(t, client)}
 }
 
 func simulated(t *testing.T, postgres bool, capture cs.CaptureType) backend {
@@ -104,7 +110,7 @@ func simulated(t *testing.T, postgres bool, capture cs.CaptureType) backend {
 		}
 		row := cs.Build(modType, "parcels").Key(cs.Col("zone", cs.String(p.zone)), cs.Col("id", cs.Int64(p.id)))
 		return s.Commit(row.New(values[modType]...).Record())
-	}, func() { s.Split(s.Merge(s.Partitions()...)) }}
+	}, func() { s.Split(s.Merge(s.Partitions()...)) }, simulatedDDL(s.Server), simulatedCommit(s.Server)}
 }
 
 func checkRecords(t *testing.T, b backend, capture cs.CaptureType) {
@@ -247,22 +253,18 @@ func checkCatalog(t *testing.T, b backend) {
 		types = []string{"bigint", "character varying", "double precision", "character varying", "jsonb"}
 	}
 	inSchema := " WHERE table_schema = '" + schema + "'"
-	check := func(columns, view string, want ...string) {
-		t.Helper()
-		testenv.Equal(t, b.selectAll("SELECT "+columns+" FROM information_schema."+view), want)
-	}
 	testenv.Equal(t, b.selectAll("SELECT 1"), []string{"1"})
-	check("option_value", "database_options where option_name='database_dialect'", dialect)
-	check("change_stream_schema, change_stream_name, "+all, "CHANGE_STREAMS", schema+" changes "+yes)
-	check("option_name, option_value", "change_stream_options WHERE change_stream_name = 'changes'",
+	b.wantView("option_value", "database_options where option_name='database_dialect'", dialect)
+	b.wantView("change_stream_schema, change_stream_name, "+all, "CHANGE_STREAMS", schema+" changes "+yes)
+	b.wantView("option_name, option_value", "change_stream_options WHERE change_stream_name = 'changes'",
 		"value_capture_type NEW_ROW")
-	check("option_name", "change_stream_options WHERE change_stream_name = 'Changes'")
-	check("table_name", "change_stream_tables")
-	check("column_name", "change_stream_columns")
-	check("table_name, table_type", "tables"+inSchema, "parcels BASE TABLE")
-	check("spanner_type", "columns"+inSchema+" ORDER BY ordinal_position", types...)
-	check("ordinal_position, is_generated", "columns"+inSchema+" AND column_name = 'kg'", "3 NEVER")
-	check("column_name, ordinal_position, index_name", "index_columns"+inSchema+" ORDER BY column_name",
+	b.wantView("option_name", "change_stream_options WHERE change_stream_name = 'Changes'")
+	b.wantView("table_name", "change_stream_tables")
+	b.wantView("column_name", "change_stream_columns")
+	b.wantView("table_name, table_type", "tables"+inSchema, "parcels BASE TABLE")
+	b.wantView("spanner_type", "columns"+inSchema+" ORDER BY ordinal_position", types...)
+	b.wantView("ordinal_position, is_generated", "columns"+inSchema+" AND column_name = 'kg'", "3 NEVER")
+	b.wantView("column_name, ordinal_position, index_name", "index_columns"+inSchema+" ORDER BY column_name",
 		"id 2 PRIMARY_KEY", "zone 1 PRIMARY_KEY")
 }
 

@@ -43,6 +43,16 @@ func (c *Config) function(placement string) string {
 	return prefix + c.Stream + "_" + placement
 }
 
+// placementOf is the reverse of function, for a name as SQL spells it.
+func (c *Config) placementOf(function string) (placement string, exists bool) {
+	for _, placement := range c.Placements {
+		if c.sameName(c.byDialect("", "spanner.")+c.function(placement), function) {
+			return placement, true
+		}
+	}
+	return "", false
+}
+
 func (c *Config) resultColumn(placement string) string {
 	return c.byDialect("ChangeRecord", c.function(placement))
 }

@@ -14,6 +14,25 @@ const afterPrefix = "\xff"
 
 const signBit = 1 << 63
 
+// appendKey encodes a value of a key column, in the column's direction. A descending one has NULL last.
+func (c *tableColumn) appendKey(key []byte, v changestreams.Value) ([]byte, error) {
+	v.Type = c.Type
+	start := len(key)
+	key, err := appendKeyPart(key, v)
+	if err == nil && c.descending {
+		invert(key[start+1:])
+		// The first byte is 0 for NULL and otherwise 1. Inverted, it would not sort before afterPrefix.
+		key[start] = 2 - key[start]
+	}
+	return key, err
+}
+
+func invert(encoded []byte) {
+	for i := range encoded {
+		encoded[i] = ^encoded[i]
+	}
+}
+
 // appendKeyPart encodes a value so that bytes compare as Spanner compares keys, NULL first.
 func appendKeyPart(key []byte, v changestreams.Value) ([]byte, error) {
 	switch {
@@ -24,7 +43,7 @@ func appendKeyPart(key []byte, v changestreams.Value) ([]byte, error) {
 	}
 	key = append(key, 1)
 	switch v.Type {
-	case changestreams.TypeInt64:
+	case changestreams.TypeInt64, changestreams.TypeEnum:
 		i, err := v.Int64()
 		return binary.BigEndian.AppendUint64(key, uint64(i)^signBit), err
 	case changestreams.TypeFloat64:
@@ -64,9 +83,7 @@ func appendNumeric(key []byte, r *big.Rat) []byte {
 	whole, fraction, _ := strings.Cut(new(big.Rat).Abs(r).FloatString(places), ".")
 	magnitude := appendTerminated(binary.BigEndian.AppendUint32([]byte{0x80}, uint32(len(whole))), whole+fraction)
 	if r.Sign() < 0 {
-		for i := range magnitude {
-			magnitude[i] = ^magnitude[i]
-		}
+		invert(magnitude)
 	}
 	return append(key, magnitude...)
 }

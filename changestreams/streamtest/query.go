@@ -70,18 +70,20 @@ func (s *Server) parseQuery(ctx context.Context, request *sqlRequest, st stateme
 		ResourcePrefix: strings.Join(metadata.ValueFromIncomingContext(ctx, "google-cloud-resource-prefix"), ","),
 	}
 	function := strings.Join(st.from, ".")
-	i := slices.IndexFunc(s.config.Placements, func(placement string) bool {
-		return s.sameName(s.config.byDialect("", "spanner.")+s.config.function(placement), function)
-	})
+	placement, exists := s.config.placementOf(function)
+	s.mu.Lock()
+	exists = exists && !s.schema.streamDropped
+	s.mu.Unlock()
 	switch {
-	case s.config.Postgres && (i < 0 || len(st.arguments) != len(argumentNames)):
+	case s.config.Postgres && (!exists || len(st.arguments) != len(argumentNames)):
 		return q, status.Errorf(codes.NotFound, "function %s with %d arguments does not exist",
 			function, len(st.arguments))
-	case i < 0:
+	case !exists:
 		return q, invalidArgument("Table-valued function not found: %s", function)
 	}
-	q.Placement = s.config.Placements[i]
-	if len(st.columns) != 1 || st.columns[0] != "*" && !s.sameName(s.config.resultColumn(q.Placement), st.columns[0]) {
+	q.Placement = placement
+	column := s.config.resultColumn(placement)
+	if len(st.columns) != 1 || st.columns[0] != "*" && !s.config.sameName(column, st.columns[0]) {
 		return q, invalidArgument("Unrecognized name: %s", strings.Join(st.columns, ", "))
 	}
 	return q, q.bind(st.arguments)

@@ -15,7 +15,7 @@ import (
 // snapshot is the rows of one read, as they were at its timestamp.
 type snapshot struct {
 	metadata *spannerpb.ResultSetMetadata
-	columns  []changestreams.ColumnType
+	columns  []tableColumn
 	rows     []cells
 	random   randomSource
 }
@@ -37,8 +37,8 @@ func (v *service) StreamingRead(request *spannerpb.ReadRequest, out spannerpb.Sp
 	// There are no resume tokens, since the snapshot does not outlive the call.
 	sender := &sender{out: out, metadata: marshal(read.metadata), faults: &s.config.Faults, random: read.random}
 	for _, row := range read.rows {
-		for _, column := range read.columns {
-			if err := sender.add(wireColumn(row.value(int(column.OrdinalPosition-1), column.Type))); err != nil {
+		for i := range read.columns {
+			if err := sender.add(wireColumn(read.columns[i].valueIn(row))); err != nil {
 				return err
 			}
 		}
@@ -52,8 +52,13 @@ func (s *Server) snapshot(request *spannerpb.ReadRequest) (read snapshot, err er
 	if err := s.admit(request.GetSession()); err != nil {
 		return read, err
 	}
-	t := s.table(request.GetTable())
+	tx, err := s.transaction(request.GetTransaction())
+	t := s.schema.table(request.GetTable())
 	switch {
+	case err != nil:
+		return read, err
+	case tx.exact:
+		return read, status.Error(codes.FailedPrecondition, "The simulator cannot read a table at an exact timestamp")
 	case t == nil:
 		return read, status.Errorf(codes.NotFound, "Table not found: %s", request.GetTable())
 	case request.GetIndex() != "":
@@ -63,20 +68,25 @@ func (s *Server) snapshot(request *spannerpb.ReadRequest) (read snapshot, err er
 	}
 	for _, name := range request.GetColumns() {
 		i := t.columnIndex(name)
-		if i < 0 {
+		if i < 0 || t.columns[i].pending {
 			return read, status.Errorf(codes.NotFound, "Column not found in table %s: %s", t.name, name)
 		}
-		read.columns = append(read.columns, t.columns[i].ColumnType)
+		read.columns = append(read.columns, t.columns[i])
+	}
+	if err := s.schema.accessOf(s.roles[request.GetSession()]).checkRead(&s.config, t, read.columns); err != nil {
+		return read, err
 	}
 	spans, err := t.spans(request.GetKeySet())
 	if err != nil {
 		return read, err
 	}
 	read.rows = t.scan(spans, int(request.GetLimit()))
-	read.metadata = &spannerpb.ResultSetMetadata{RowType: rowType(read.columns)}
-	read.metadata.Transaction, err = s.transaction(request.GetTransaction())
+	types := mapSlice(read.columns, func(c tableColumn) changestreams.ColumnType { return c.ColumnType })
+	read.metadata = &spannerpb.ResultSetMetadata{RowType: rowType(types), Transaction: tx.description}
 	read.random = s.randomForCall()
-	return read, err
+	s.usage.TableReads++
+	s.usage.RowsRead += len(read.rows)
+	return read, nil
 }
 
 // scan returns each row once and in key order, however the spans overlap.
@@ -140,7 +150,7 @@ func (t *table) bound(before, after *structpb.ListValue) (string, error) {
 	var key []byte
 	for i, part := range prefix.GetValues() {
 		column := t.columns[t.key[i]]
-		longer, err := appendKeyPart(key, columnValue(part, column.Type))
+		longer, err := column.appendKey(key, columnValue(part))
 		if err != nil {
 			return "", status.Errorf(codes.FailedPrecondition, "Invalid value for key column %s: %v", column.Name, err)
 		}
@@ -154,17 +164,16 @@ func (t *table) wrongKeySize(key *structpb.ListValue) error {
 		t.name, len(t.key), len(key.GetValues()))
 }
 
-// columnValue is the reverse of apiValue, for scalars.
-func columnValue(v *structpb.Value, t changestreams.Type) changestreams.Value {
-	value := changestreams.Null(t)
+// columnValue is the reverse of apiValue, for scalars. It cannot tell the column's type.
+func columnValue(v *structpb.Value) changestreams.Value {
 	switch kind := v.GetKind().(type) {
 	case *structpb.Value_StringValue:
-		value = changestreams.String(kind.StringValue)
+		return changestreams.String(kind.StringValue)
 	case *structpb.Value_BoolValue:
-		value = changestreams.Bool(kind.BoolValue)
+		return changestreams.Bool(kind.BoolValue)
 	case *structpb.Value_NumberValue:
-		value = changestreams.Float64(kind.NumberValue)
+		return changestreams.Float64(kind.NumberValue)
+	default:
+		return changestreams.Null("")
 	}
-	value.Type = t
-	return value
 }

@@ -54,6 +54,9 @@ func (s *Server) receive(r *reader, q Query, session string) (hook func(Query) F
 	if err := s.admit(session); err != nil {
 		return nil, err
 	}
+	if err := s.schema.accessOf(q.Role).checkStreamQuery(&s.config, q.Placement); err != nil {
+		return nil, err
+	}
 	r.query, r.random = q, s.randomForCall()
 	s.readers[r] = struct{}{}
 	return s.intercept, nil

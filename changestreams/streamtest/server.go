@@ -36,14 +36,15 @@ type Server struct {
 	random randomSource
 	clock  clock
 	stream *stream
-	tables []*table
+	schema *schema
+	// oldSchemas are the earlier versions, oldest first.
+	oldSchemas []*schema
 	// transactions counts commits and partition events. It makes ids that rise.
 	transactions uint64
 	// tiedRows holds the rows written at the latest commit timestamp.
-	tiedRows  map[uint64]bool
-	retention time.Duration
-	capture   changestreams.CaptureType
+	tiedRows map[uint64]bool
 
+	usage       Usage
 	roles       map[string]string // by session name
 	sessions    int
 	queries     []Query
@@ -60,25 +61,27 @@ func Start(config Config) (*Server, error) {
 	if err := config.validate(); err != nil {
 		return nil, fmt.Errorf("streamtest: %w", err)
 	}
+	schema, err := newSchema(&config)
+	if err != nil {
+		return nil, fmt.Errorf("streamtest: %w", err)
+	}
 	socket, err := net.Listen("tcp", config.Addr)
 	if err != nil {
 		return nil, fmt.Errorf("streamtest: %w", err)
 	}
 	s := &Server{
-		config:    config,
-		listener:  &listener{Listener: socket, open: map[*connection]struct{}{}},
-		random:    newRandomSource(config.Seed, 0),
-		clock:     clock{skew: config.Faults.ClockSkew},
-		tiedRows:  map[uint64]bool{},
-		retention: config.Retention,
-		capture:   config.CaptureType,
-		roles:     map[string]string{},
-		readers:   map[*reader]struct{}{},
+		config:   config,
+		listener: &listener{Listener: socket, open: map[*connection]struct{}{}},
+		random:   newRandomSource(config.Seed, 0),
+		clock:    clock{skew: config.Faults.ClockSkew},
+		tiedRows: map[uint64]bool{},
+		schema:   schema,
+		roles:    map[string]string{},
+		readers:  map[*reader]struct{}{},
 	}
 	s.Moment = Moment{server: s}
 	s.form = newForm(&s.config, s.random)
 	s.stream = newStream(&s.config, 1, instantOf(config.CreatedAt))
-	s.declare(config.Tables)
 	s.serve()
 	return s, nil
 }
@@ -155,4 +158,25 @@ func (s *Server) records() []*changestreams.DataChangeRecord {
 	return records
 }
 
+// Usage counts the requests other than change stream queries that a server has answered.
+type Usage struct {
+	// CatalogQueries are those of information_schema.
+	CatalogQueries int
+	// TableReads are calls of StreamingRead, and RowsRead the rows that they matched.
+	TableReads, RowsRead int
+}
+
+// Usage returns the counts since the start.
+func (s *Server) Usage() Usage {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.usage
+}
+
 func misuse(format string, args ...any) { panic("streamtest: " + fmt.Sprintf(format, args...)) }
+
+func mustSucceed(err error) {
+	if err != nil {
+		misuse("%v", err)
+	}
+}

@@ -6,9 +6,6 @@ import (
 	"time"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/spanbeam/spanbeam/internal/retry"
 )
@@ -67,7 +64,11 @@ func (s *Server) execute(request *sqlRequest, st statement) (*spannerpb.ResultSe
 	if err := s.admit(request.GetSession()); err != nil {
 		return nil, err
 	}
-	v, err := s.selectRows(st)
+	tx, err := s.transaction(request.GetTransaction())
+	if err != nil {
+		return nil, err
+	}
+	v, err := s.selectRows(st, tx.at, s.roles[request.GetSession()])
 	if err != nil {
 		return nil, err
 	}
@@ -75,8 +76,8 @@ func (s *Server) execute(request *sqlRequest, st statement) (*spannerpb.ResultSe
 		v.columns[0].Name = "DIALECT"
 	}
 	result := v.resultSet()
-	result.Metadata.Transaction, err = s.transaction(request.GetTransaction())
-	return result, err
+	result.Metadata.Transaction = tx.description
+	return result, nil
 }
 
 func (v *service) BeginTransaction(
@@ -89,29 +90,8 @@ func (v *service) BeginTransaction(
 		return nil, err
 	}
 	begin := &spannerpb.TransactionSelector_Begin{Begin: request.GetOptions()}
-	return s.transaction(&spannerpb.TransactionSelector{Selector: begin})
-}
-
-// transaction returns what a result says of its transaction, if anything. Every read sees the present.
-func (s *Server) transaction(selector *spannerpb.TransactionSelector) (*spannerpb.Transaction, error) {
-	options, begins := selector.GetSingleUse(), selector.GetBegin() != nil
-	if begins {
-		options = selector.GetBegin()
-	}
-	readOnly := options.GetReadOnly()
-	switch {
-	case options != nil && readOnly == nil:
-		return nil, status.Error(codes.Unimplemented, "The simulator has only read-only transactions")
-	case readOnly.GetReadTimestamp() != nil || readOnly.GetExactStaleness() != nil:
-		return nil, status.Error(codes.FailedPrecondition, "The simulator cannot read at an exact timestamp")
-	}
-	transaction := &spannerpb.Transaction{ReadTimestamp: timestamppb.New(s.clock.read().time())}
-	if begins {
-		transaction.Id = []byte("read-only")
-	} else if !readOnly.GetReturnReadTimestamp() {
-		return nil, nil
-	}
-	return transaction, nil
+	tx, err := s.transaction(&spannerpb.TransactionSelector{Selector: begin})
+	return tx.description, err
 }
 
 // await returns once the server's clock has reached a time.

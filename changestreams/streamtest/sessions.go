@@ -58,6 +58,9 @@ func (s *Server) createSession(path string, template *spannerpb.Session) (*spann
 	if path != database {
 		return nil, notFound("Database", "google.spanner.admin.database.v1", path)
 	}
+	if err := s.schema.checkRole(template.GetCreatorRole()); err != nil {
+		return nil, err
+	}
 	s.sessions++
 	name := fmt.Sprintf("%s/sessions/%d", database, s.sessions)
 	s.roles[name] = template.GetCreatorRole()

@@ -53,9 +53,13 @@ func (s *Server) shopStep(shop Shop, i int, moment Moment) time.Time {
 	defer s.shopMu.Unlock()
 	if s.shop == nil {
 		s.shop = &shopState{random: newRandomSource(shop.Seed, 0), churn: newRandomSource(shop.Seed, 1)}
-		s.mu.Lock()
-		s.declare(ShopTables())
-		s.mu.Unlock()
+		s.alter(func(sc *schema) {
+			for _, table := range ShopTables() {
+				if sc.table(table.Name) == nil {
+					sc.createTable(table)
+				}
+			}
+		})
 	}
 	if every := shop.ChurnEvery; every > 0 && i > 0 && shop.offset(i)/every > shop.offset(i-1)/every {
 		s.churn(moment, s.shop.churn)

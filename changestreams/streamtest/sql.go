@@ -35,14 +35,18 @@ type parser struct {
 	err      error
 }
 
+func newParser(sql string, postgres bool) parser {
+	return parser{tokens: sqlToken.FindAllString(sql, -1), postgres: postgres}
+}
+
 func parseSQL(request *sqlRequest, postgres bool) (statement, error) {
-	tokens := sqlToken.FindAllString(request.GetSql(), -1)
-	p := &parser{tokens: tokens, params: request.GetParams().GetFields(), postgres: postgres}
+	p := newParser(request.GetSql(), postgres)
+	p.params = request.GetParams().GetFields()
 	var st statement
 	p.expect("select")
 	p.list(",", func() { st.columns = append(st.columns, p.name()) })
 	if p.accept("from") {
-		p.list(".", func() { st.from = append(st.from, p.name()) })
+		st.from = p.path()
 		st.isCall = p.accept("(")
 		if st.isCall {
 			p.call(&st)
@@ -135,6 +139,12 @@ func (p *parser) name() string {
 	default:
 		return token
 	}
+}
+
+// path reads names that are joined by dots.
+func (p *parser) path() (names []string) {
+	p.list(".", func() { names = append(names, p.name()) })
+	return names
 }
 
 func (p *parser) list(separator string, item func()) {

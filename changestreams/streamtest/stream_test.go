@@ -224,16 +224,9 @@ func TestImpossibleScriptsPanic(t *testing.T) {
 		},
 		"only in a Mutable": func() { s.SplitOff(live) },
 		"key id of table t": func() { s.Commit(cs.Build(cs.Delete, "t").Key(cs.Col("other", cs.Int64(1))).Record()) },
-		"declare table":     func() { s.SeedRows("absent") },
+		"no table absent":   func() { s.SeedRows("absent") },
 	} {
-		func() {
-			defer func() {
-				if got := fmt.Sprint(recover()); !strings.Contains(got, fragment) {
-					t.Errorf("got %s, want %q", got, fragment)
-				}
-			}()
-			script()
-		}()
+		testenv.WantError(t, panicOf(script), fragment)
 	}
 	for _, config := range []streamtest.Config{
 		{Partitions: -1}, {Placements: []string{"EU"}}, {CaptureType: "ALL"},

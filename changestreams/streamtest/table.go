@@ -7,24 +7,41 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 )
 
+// table is one version of a table's definition, with the rows that it has now.
 type table struct {
-	name      string
-	unwatched bool
-	columns   []tableColumn
-	key       []int
-	// watchedValues are the non-key columns in the stream. watchedTypes has the keys too.
-	watchedValues []int
-	watchedTypes  []changestreams.ColumnType
-	rows          rowIndex
+	// id outlasts a renaming, and is never used again after a drop. It is not 0.
+	id       int
+	name     string
+	columns  []tableColumn
+	keyNames []string
+	parentID int
+	cascades bool
+	indexes  []Index
+	policy   DeletionPolicy
+	// listsColumns says that the stream names columns, so it does not watch new ones.
+	unwatched, listsColumns bool
+
+	rows *rowIndex
+	// slots counts the columns that the table has ever had.
+	slots int
+
+	// edited is set until derive has brought the fields below up to date.
+	edited bool
+	// key and watchedValues are places in columns. watchedTypes describes both.
+	key, watchedValues []int
+	watchedTypes       []changestreams.ColumnType
 }
 
 type tableColumn struct {
 	changestreams.ColumnType
-	generated, unwatched bool
+	// slot is the column's place in cells. It is never used again, so adding or dropping a column touches no row.
+	slot int
+	// fallback is the value of a cell that was never written.
+	fallback                                  cell
+	generated, pending, unwatched, descending bool
 }
 
-// cells is a row in table order. It is never edited, so it can be read without
-// the lock. Columns that were learnt later lie beyond its end.
+// cells is a row. It is never edited, so it can be read without the lock. Later columns lie beyond its end.
 type cells []cell
 
 type cell struct {
@@ -32,24 +49,28 @@ type cell struct {
 	form changestreams.Form
 }
 
-func (c cells) value(i int, t changestreams.Type) changestreams.Value {
-	if i >= len(c) || c[i].form == changestreams.FormAbsent {
-		return changestreams.Null(t)
+func (c *tableColumn) valueIn(row cells) changestreams.Value {
+	stored := c.fallback
+	if c.slot < len(row) && row[c.slot].form != changestreams.FormAbsent {
+		stored = row[c.slot]
 	}
-	return changestreams.Value{Type: t, Text: c[i].text, Form: c[i].form}
+	if stored.form == changestreams.FormAbsent {
+		return changestreams.Null(c.Type)
+	}
+	return changestreams.Value{Type: c.Type, Text: stored.text, Form: stored.form}
 }
+
+// isReported reports whether records have the column among their values.
+func (c *tableColumn) isReported() bool { return !c.IsPrimaryKey && !c.generated && !c.unwatched }
 
 // SeedRows puts whole rows, keys included, in a known table with no change
 // record, as if they were older than the stream.
 func (s *Server) SeedRows(table string, rows ...changestreams.Row) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t := s.table(table)
-	if t == nil {
-		misuse("declare table %s in Config.Tables before seeding it", table)
-	}
+	t := s.schema.mustFind(table)
 	for _, row := range rows {
-		t.rows.put(t.keyOf(row), t.edited(nil, row))
+		t.rows.put(t.keyOf(row), t.with(nil, row))
 	}
 }
 
@@ -57,7 +78,7 @@ func (s *Server) SeedRows(table string, rows ...changestreams.Row) {
 func (s *Server) Rows(table string) []changestreams.Row {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t := s.table(table)
+	t := s.schema.table(table)
 	if t == nil {
 		return nil
 	}
@@ -72,78 +93,27 @@ func (s *Server) Rows(table string) []changestreams.Row {
 	return rows
 }
 
-func (s *Server) table(name string) *table {
-	for _, t := range s.tables {
-		if s.sameName(t.name, name) {
-			return t
-		}
-	}
-	return nil
-}
-
-func (s *Server) sameName(stored, given string) bool {
-	return stored == given || !s.config.Postgres && strings.EqualFold(stored, given)
-}
-
-// declare adds the tables that are not there yet.
-func (s *Server) declare(tables []Table) {
-	for _, declared := range tables {
-		if s.table(declared.Name) != nil {
-			continue
-		}
-		t := &table{name: declared.Name, unwatched: declared.Unwatched}
-		for _, column := range declared.Columns {
-			isKey := slices.Contains(declared.Key, column.Name)
-			columnType := changestreams.ColumnType{Name: column.Name, Type: column.Type, IsPrimaryKey: isKey}
-			s.addColumn(t, tableColumn{columnType, column.Generated, column.Unwatched})
-		}
-		t.key = mapSlice(declared.Key, t.columnIndex)
-		s.tables = append(s.tables, t)
-	}
-}
-
-// learn returns the record's table. It first adds the table, or those of its columns that are new.
-func (s *Server) learn(record *changestreams.DataChangeRecord) *table {
-	if len(record.Mods) == 0 {
-		misuse("a record of table %s has no mod", record.TableName)
-	}
-	t := s.table(record.TableName)
-	isNew := t == nil
-	if isNew {
-		t = &table{name: record.TableName}
-	}
-	for _, column := range record.ColumnTypes {
-		if t.columnIndex(column.Name) < 0 {
-			column.IsPrimaryKey = isNew && !record.Mods[0].Keys.Get(column.Name).IsAbsent()
-			s.addColumn(t, tableColumn{ColumnType: column})
-		}
-	}
-	if isNew {
-		t.key = mapSlice(record.Mods[0].Keys, func(key changestreams.Column) int { return t.mustIndex(key.Name) })
-		s.tables = append(s.tables, t)
-	}
-	return t
-}
-
 var annotatePostgres = strings.NewReplacer(
 	`"code":"JSON"}`, `"code":"JSON","type_annotation":"PG_JSONB"}`,
 	`"code":"NUMERIC"}`, `"code":"NUMERIC","type_annotation":"PG_NUMERIC"}`,
 )
 
-func (s *Server) addColumn(t *table, column tableColumn) {
-	column.OrdinalPosition = int64(len(t.columns) + 1)
-	column.Descriptor = descriptorOf(column.ColumnType)
-	if s.config.Postgres {
-		column.Descriptor = annotatePostgres.Replace(column.Descriptor)
+func (t *table) derive(config *Config) {
+	t.key, t.watchedValues, t.watchedTypes, t.edited = mapSlice(t.keyNames, t.mustIndex), nil, nil, false
+	for i := range t.columns {
+		column := &t.columns[i]
+		column.IsPrimaryKey, column.OrdinalPosition = slices.Contains(t.key, i), int64(i+1)
+		column.Descriptor = descriptorOf(column.ColumnType)
+		if config.Postgres {
+			column.Descriptor = annotatePostgres.Replace(column.Descriptor)
+		}
+		if column.isReported() {
+			t.watchedValues = append(t.watchedValues, i)
+		}
+		if column.isReported() || column.IsPrimaryKey {
+			t.watchedTypes = append(t.watchedTypes, column.ColumnType)
+		}
 	}
-	watchedValue := !column.IsPrimaryKey && !column.generated && !column.unwatched
-	if watchedValue {
-		t.watchedValues = append(t.watchedValues, len(t.columns))
-	}
-	if watchedValue || column.IsPrimaryKey {
-		t.watchedTypes = append(t.watchedTypes, column.ColumnType)
-	}
-	t.columns = append(t.columns, column)
 }
 
 func (t *table) columnIndex(name string) int {
@@ -163,12 +133,12 @@ func (t *table) mustIndex(name string) int {
 	return i
 }
 
+func (t *table) column(name string) *tableColumn { return &t.columns[t.mustIndex(name)] }
+
 func (t *table) keyOf(row changestreams.Row) string {
 	var key []byte
 	for _, i := range t.key {
-		part := row.Get(t.columns[i].Name)
-		part.Type = t.columns[i].Type
-		longer, err := appendKeyPart(key, part)
+		longer, err := t.columns[i].appendKey(key, row.Get(t.columns[i].Name))
 		if err != nil {
 			misuse("key %s of table %s: %v", t.columns[i].Name, t.name, err)
 		}
@@ -181,28 +151,29 @@ func (t *table) keyOf(row changestreams.Row) string {
 func (t *table) apply(modType changestreams.ModType, key string, mod changestreams.Mod) (before, after cells) {
 	before, exists := t.rows.get(key)
 	if !exists && modType != changestreams.Insert {
-		before = t.edited(nil, mod.Keys, mod.OldValues)
+		before = t.with(nil, mod.Keys, mod.OldValues)
 	}
 	switch modType {
 	case changestreams.Delete:
 		t.rows.remove(key)
-		return before, t.edited(nil, mod.Keys)
+		return before, t.with(nil, mod.Keys)
 	case changestreams.Insert:
-		after = t.edited(nil, mod.Keys, mod.NewValues)
+		after = t.with(nil, mod.Keys, mod.NewValues)
 	default:
-		after = t.edited(before, mod.NewValues)
+		after = t.with(before, mod.NewValues)
 	}
 	t.rows.put(key, after)
 	return before, after
 }
 
-func (t *table) edited(row cells, edits ...changestreams.Row) cells {
-	edited := make(cells, len(t.columns))
+// with returns a copy of row that has the given values.
+func (t *table) with(row cells, edits ...changestreams.Row) cells {
+	edited := make(cells, t.slots)
 	copy(edited, row)
 	for _, edit := range edits {
 		for _, column := range edit {
 			if !column.Value.IsAbsent() {
-				edited[t.mustIndex(column.Name)] = cell{column.Value.Text, column.Value.Form}
+				edited[t.column(column.Name).slot] = cell{column.Value.Text, column.Value.Form}
 			}
 		}
 	}
@@ -214,6 +185,6 @@ func (t *table) row(row cells, columns []int) changestreams.Row {
 		return nil
 	}
 	return mapSlice(columns, func(i int) changestreams.Column {
-		return changestreams.Col(t.columns[i].Name, row.value(i, t.columns[i].Type))
+		return changestreams.Col(t.columns[i].Name, t.columns[i].valueIn(row))
 	})
 }

@@ -85,9 +85,7 @@ func apiValue(v changestreams.Value) *structpb.Value {
 
 func marshal(message proto.Message) []byte {
 	encoded, err := proto.Marshal(message)
-	if err != nil {
-		misuse("%v", err)
-	}
+	mustSucceed(err)
 	return encoded
 }
 
