@@ -12,237 +12,228 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 )
 
-// Dialect is a database's SQL dialect.
-type Dialect string
-
-// The dialects.
-const (
-	GoogleSQL  Dialect = "GoogleSQL"
-	PostgreSQL Dialect = "PostgreSQL"
-)
-
-const defaultRetention = 7 * 24 * time.Hour
-
-var (
-	postgresOption = []string{"database_dialect", "POSTGRESQL"}
-	retentionUnits = map[byte]time.Duration{'D': 24 * time.Hour, 'H': time.Hour, 'M': time.Minute, 'S': time.Second}
-)
-
-// StreamInfo describes a change stream.
-type StreamInfo struct {
-	Source changestreams.Source
-	// Name is spelled as Spanner stores it.
-	Name    string
-	Dialect Dialect
-	// Mutable says that its partition_mode is MUTABLE_KEY_RANGE.
-	Mutable     bool
-	Retention   time.Duration
-	CaptureType changestreams.CaptureType
-	// Placements has an entry for each read function: "" for the plain one, else the placement's name.
-	Placements []string
-	// Exclusions are the options in force that keep changes out of the stream, such as exclude_delete.
-	Exclusions []string
-
-	watchesAll, perPlacement bool
+// Catalog is a stream and its database's tables, as they were at one instant.
+type Catalog struct {
+	ReadTime time.Time
+	Stream   StreamInfo
+	// Tables are those that the stream watches, and Unwatched the names of the others. Both are in order of name.
+	Tables    []changestreams.Table
+	Unwatched []string
 }
 
-// Alter returns the statement that sets one of the stream's options to a string, or to its default for "".
-func (s StreamInfo) Alter(option, value string) string {
-	literal := "NULL"
-	if value != "" {
-		literal = "'" + value + "'"
+// Catalog reads the catalog as it is now, at low priority. It makes at most ten queries, however many tables there are.
+//
+// If the stream was dropped, the error matches [ErrStreamGone]. If the database
+// role may be shown only a part of the catalog, it matches [ErrPartialCatalog].
+func (d *ChangeStreamDao) Catalog(ctx context.Context) (Catalog, error) {
+	r := d.readSchema(ctx)
+	// This comes first, since a stream that the role cannot see would pass for a dropped one.
+	r.requireWholeCatalog()
+	streams := r.streams()
+	i := slices.IndexFunc(streams, func(stream []string) bool { return stream[0] == d.stream.Name })
+	if i < 0 {
+		return Catalog{}, cmp.Or(r.err, fmt.Errorf("%w: the database has no %s", ErrStreamGone, d.stream.Name))
 	}
-	if s.Dialect == PostgreSQL {
-		return fmt.Sprintf(`ALTER CHANGE STREAM %s SET (%s = %s)`, spellPostgres(s.Name), option, literal)
+	catalog := Catalog{ReadTime: r.readTime, Stream: r.describeStream(streams[i])}
+	catalog.Tables, catalog.Unwatched = r.tables(catalog.Stream)
+	if r.err != nil {
+		return Catalog{}, r.err
 	}
-	return fmt.Sprintf("ALTER CHANGE STREAM %s SET OPTIONS (%s = %s)", s.Name, option, literal)
+	return catalog, nil
 }
 
-// Grants returns the statements that let a database role read the stream.
-func (s StreamInfo) Grants(role string) string {
-	if s.Dialect == PostgreSQL {
-		return fmt.Sprintf("GRANT SELECT ON CHANGE STREAM %s TO %s; GRANT EXECUTE ON FUNCTION spanner.%s TO %[2]s",
-			spellPostgres(s.Name), role, spellPostgres(s.function("")))
-	}
-	return fmt.Sprintf("GRANT SELECT ON CHANGE STREAM %s TO ROLE %s; GRANT EXECUTE ON TABLE FUNCTION %s TO ROLE %[2]s",
-		s.Name, role, s.function(""))
+// Tables returns the watched tables of [ChangeStreamDao.Catalog].
+func (d *ChangeStreamDao) Tables(ctx context.Context) ([]changestreams.Table, error) {
+	catalog, err := d.Catalog(ctx)
+	return catalog.Tables, err
 }
 
-// spellPostgres quotes a name only if it must.
-func spellPostgres(name string) string {
-	if identifier.MatchString(name) && name == strings.ToLower(name) {
-		return name
-	}
-	return quotePostgres(name)
+// tableItem is a name within a table, such as a column's or an index's.
+type tableItem struct{ table, name string }
+
+// watchList is what a stream watches.
+type watchList struct {
+	all bool
+	// tables says of each table that the stream names whether it watches every column.
+	tables  map[string]bool
+	columns map[tableItem]bool
 }
 
-func quotePostgres(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
-
-func (s StreamInfo) function(placement string) string {
-	name := s.Name
-	if placement != "" {
-		name += "_" + placement
+func (r *schemaReader) watchList(stream StreamInfo) watchList {
+	list := watchList{all: stream.watchesAll, tables: map[string]bool{}, columns: map[tableItem]bool{}}
+	if list.all {
+		return list
 	}
-	switch {
-	case s.Dialect == GoogleSQL:
-		return "READ_" + name
-	case s.Mutable:
-		return "read_proto_bytes_" + name
-	default:
-		return "read_json_" + name
-	}
-}
-
-// view returns the given columns of a view in information_schema.
-func (d *ChangeStreamDao) view(ctx context.Context, name, columns string) ([][]string, error) {
-	rows, _, err := d.selectText(ctx, "SELECT "+columns+" FROM information_schema."+name)
-	if err == nil && len(rows) > 0 && len(rows[0]) != strings.Count(columns, ",")+1 {
-		err = fmt.Errorf("information_schema.%s answered with %d columns", name, len(rows[0]))
-	}
-	return rows, err
-}
-
-func (d *ChangeStreamDao) describeStream(ctx context.Context) (StreamInfo, error) {
-	info := StreamInfo{Dialect: GoogleSQL, Retention: defaultRetention, CaptureType: changestreams.OldAndNewValues}
-	options, err := d.view(ctx, "database_options", "option_name, option_value")
-	if err != nil {
-		return info, err
-	}
-	all := "`all`"
-	if slices.ContainsFunc(options, func(o []string) bool { return slices.Equal(o, postgresOption) }) {
-		info.Dialect, all = PostgreSQL, `"all"`
-	}
-	streams, err := d.view(ctx, "change_streams", "change_stream_name, "+all)
-	if err != nil {
-		return info, err
-	}
-	stream, err := findStream(streams, d.config)
-	if err != nil {
-		return info, err
-	}
-	info.Name, info.watchesAll = strings.Clone(stream[0]), isTrue(stream[1])
-	info.Source = changestreams.NewSource(d.config.Database, info.Name)
-	options, err = d.view(ctx, "change_stream_options", "change_stream_name, option_name, option_value")
-	for _, option := range options {
-		if err == nil && option[0] == info.Name {
-			err = info.setOption(strings.ToLower(option[1]), strings.ToUpper(strings.Trim(option[2], `'"`)))
+	for _, row := range r.tableRows("change_stream_tables", "change_stream_name, all_columns") {
+		if row[1] == stream.Name {
+			list.tables[row[0]] = isTrue(row[2])
 		}
 	}
-	if err != nil {
-		return info, err
-	}
-	info.Placements, err = d.placements(ctx, info)
-	return info, err
-}
-
-func findStream(streams [][]string, config Config) ([]string, error) {
-	var names []string
-	var alike [][]string
-	for _, stream := range streams {
-		if stream[0] == config.Stream {
-			return stream, nil
-		}
-		names = append(names, stream[0])
-		if strings.EqualFold(stream[0], config.Stream) {
-			alike = append(alike, stream)
+	for _, row := range r.tableRows("change_stream_columns", "change_stream_name, column_name") {
+		if row[1] == stream.Name {
+			list.columns[tableItem{row[0], row[2]}] = true
 		}
 	}
-	slices.Sort(names)
-	switch {
-	case len(alike) == 1:
-		return alike[0], nil
-	case len(alike) > 1:
-		return nil, fmt.Errorf("change stream %q could be %q or %q: spell it exactly",
-			config.Stream, alike[0][0], alike[1][0])
-	case config.DatabaseRole != "":
-		return nil, fmt.Errorf("role %q sees no change stream %q (it sees: %s): "+
-			"check the name, and GRANT SELECT ON CHANGE STREAM and EXECUTE on its read function",
-			config.DatabaseRole, config.Stream, cmp.Or(strings.Join(names, ", "), "none"))
-	case len(names) == 0:
-		return nil, fmt.Errorf("there is no change stream %q, nor any other: "+
-			"make one with CREATE CHANGE STREAM name FOR ALL", config.Stream)
-	default:
-		return nil, fmt.Errorf("there is no change stream %q; the database has %s",
-			config.Stream, strings.Join(names, ", "))
-	}
+	return list
 }
 
-func (s *StreamInfo) setOption(name, value string) error {
-	switch {
-	case value == "":
-	case name == "partition_mode":
-		s.Mutable = value != "IMMUTABLE_KEY_RANGE"
-	case name == "value_capture_type":
-		s.CaptureType = changestreams.CaptureType(value)
-	case name == "per_placement_tvf":
-		s.perPlacement = isTrue(value)
-	case strings.HasPrefix(name, "exclude_") && isTrue(value):
-		s.Exclusions = append(s.Exclusions, name)
-	case name == "retention_period":
-		unit := retentionUnits[value[len(value)-1]]
-		count, err := strconv.ParseFloat(value[:len(value)-1], 64)
-		if err != nil || unit == 0 {
-			return fmt.Errorf("the stream's retention_period %q is not a number of d, h, m or s", value)
+func (l watchList) hasTable(table string) bool {
+	_, named := l.tables[table]
+	return l.all || named
+}
+
+func (l watchList) hasColumn(column tableItem) bool {
+	return l.all || l.tables[column.table] || l.columns[column]
+}
+
+// baseTables leaves out views and synonyms. Its rows are those of tableRows, in order of name.
+func (r *schemaReader) baseTables(columns string) [][]string {
+	rows := r.tableRows("tables WHERE table_type = 'BASE TABLE'", columns)
+	slices.SortFunc(rows, func(a, b []string) int { return cmp.Compare(a[0], b[0]) })
+	return rows
+}
+
+func (r *schemaReader) tables(stream StreamInfo) (watched []changestreams.Table, unwatched []string) {
+	list, rows := r.watchList(stream), r.baseTables("parent_table_name")
+	keys, columns := r.indexKeys(" WHERE index_name = '"+primaryKey+"'"), r.columns()
+	names := newTableNames(rows)
+	for _, row := range rows {
+		name := row[0]
+		if !list.hasTable(name) {
+			unwatched = append(unwatched, name)
+			continue
 		}
-		s.Retention = time.Duration(count * float64(unit))
+		table := describeTable(name, columns[name], keys[tableItem{name, primaryKey}], list)
+		table.Parent = names.parentOf(name, row[1])
+		watched = append(watched, table)
 	}
-	return nil
+	return watched, unwatched
 }
 
-// CheckPlacements fails if the stream has gained a read function since Open, whose changes would go unread.
-func (d *ChangeStreamDao) CheckPlacements(ctx context.Context, known []string) error {
-	placements, err := d.placements(ctx, d.stream)
-	for _, placement := range placements {
-		if !slices.Contains(known, placement) {
-			return fmt.Errorf("the stream has gained the placement %s: "+
-				"start the job again, rewound to when that was made", placement)
+func describeTable(name string, columns []tableColumn, key []keyPart, list watchList) changestreams.Table {
+	table := changestreams.Table{Name: name}
+	for _, part := range key {
+		table.Keys = append(table.Keys, changestreams.ColumnType{Name: part.column, IsPrimaryKey: true})
+		table.Descending = append(table.Descending, part.descending)
+		table.NullsLast = append(table.NullsLast, part.nullsLast)
+	}
+	for _, column := range columns {
+		place := slices.IndexFunc(key, func(part keyPart) bool { return part.column == column.Name })
+		switch {
+		case place >= 0:
+			table.Keys[place].Type, table.Keys[place].OrdinalPosition = column.Type, column.OrdinalPosition
+		case column.generated:
+			table.Generated = append(table.Generated, column.Name)
+		case !list.hasColumn(tableItem{name, column.Name}):
+			table.Unwatched = append(table.Unwatched, column.Name)
+		case column.pending:
+			table.Pending = append(table.Pending, column.Name)
+			fallthrough
+		default:
+			table.Values = append(table.Values, column.ColumnType)
 		}
 	}
-	return err
+	return table
 }
 
-func (d *ChangeStreamDao) placements(ctx context.Context, info StreamInfo) ([]string, error) {
-	if !info.perPlacement {
-		return []string{""}, nil
-	}
-	routines, err := d.view(ctx, "routines", "routine_name")
-	if err != nil {
-		return nil, err
-	}
-	streams, err := d.view(ctx, "change_streams", "change_stream_name")
-	if err != nil {
-		return nil, err
-	}
-	var placements []string
-	for _, routine := range routines {
-		placement, ours := cutName(routine[0], info.function(""))
-		// READ_Orders_Archive_EU belongs to a stream Orders_Archive, if there is one.
-		theirs := slices.ContainsFunc(streams, func(other []string) bool {
-			suffix, longer := cutName(other[0], info.Name)
-			_, within := cutName(placement, suffix)
-			return longer && suffix != "" && within
+type tableColumn struct {
+	changestreams.ColumnType
+	generated, pending bool
+}
+
+// columns returns each table's columns in order of name. Change records list
+// values that way too, so a row looks the same whichever way it came.
+func (r *schemaReader) columns() map[string][]tableColumn {
+	const wanted = "column_name, ordinal_position, spanner_type, is_generated, spanner_state"
+	byTable := map[string][]tableColumn{}
+	for _, row := range r.tableRows("columns", wanted) {
+		position, _ := strconv.ParseInt(row[2], 10, 64)
+		byTable[row[0]] = append(byTable[row[0]], tableColumn{
+			ColumnType: changestreams.ColumnType{Name: row[1], Type: declaredType(row[3]), OrdinalPosition: position},
+			generated:  row[4] == "ALWAYS",
+			pending:    row[5] != "" && row[5] != "COMMITTED",
 		})
-		if ours && !theirs {
-			placements = append(placements, strings.Clone(placement))
+	}
+	for _, columns := range byTable {
+		slices.SortFunc(columns, func(a, b tableColumn) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	return byTable
+}
+
+// primaryKey is the name under which the catalog lists a table's key among its indexes.
+const primaryKey = "PRIMARY_KEY"
+
+// keyPart is one column of a primary key, or of an index's key.
+type keyPart struct {
+	column                string
+	position              int
+	descending, nullsLast bool
+	declaredType          string
+}
+
+// indexKeys returns the keys of the indexes that the WHERE clause chooses, each in key order.
+func (r *schemaReader) indexKeys(where string) map[tableItem][]keyPart {
+	const wanted = "index_name, column_name, ordinal_position, column_ordering, spanner_type"
+	keys := map[tableItem][]keyPart{}
+	for _, row := range r.tableRows("index_columns"+where, wanted) {
+		position, err := strconv.Atoi(row[3])
+		if err != nil {
+			continue // The index only stores this column.
+		}
+		part := keyPart{column: row[2], position: position, declaredType: row[5]}
+		part.descending, part.nullsLast = r.dialect.ordering(row[4])
+		index := tableItem{row[0], row[1]}
+		keys[index] = append(keys[index], part)
+	}
+	for _, key := range keys {
+		slices.SortFunc(key, func(a, b keyPart) int { return cmp.Compare(a.position, b.position) })
+	}
+	return keys
+}
+
+// ordering reads a column_ordering. Unless that says otherwise, NULL is the
+// least value in GoogleSQL and the greatest in PostgreSQL.
+func (d Dialect) ordering(text string) (descending, nullsLast bool) {
+	direction, nulls, explicit := strings.Cut(text, " NULLS ")
+	descending = direction == "DESC"
+	if explicit {
+		return descending, nulls == "LAST"
+	}
+	return descending, descending != (d == PostgreSQL)
+}
+
+// tableNames finds a parent's schema, which the catalog leaves out.
+type tableNames struct {
+	exists map[string]bool
+	// byBareName has the first table of each name, or the default schema's if there is one.
+	byBareName map[string]string
+}
+
+func newTableNames(rows [][]string) tableNames {
+	names := tableNames{map[string]bool{}, map[string]string{}}
+	for _, row := range rows {
+		schema, bare := splitTableName(row[0])
+		names.exists[row[0]] = true
+		if schema == "" || names.byBareName[bare] == "" {
+			names.byBareName[bare] = row[0]
 		}
 	}
-	if len(placements) == 0 {
-		return nil, fmt.Errorf("change stream %s has a read function for each placement, "+
-			"but none is visible: grant EXECUTE on them", info.Name)
-	}
-	slices.Sort(placements)
-	return slices.Compact(placements), nil
+	return names
 }
 
-// cutName returns what follows prefix and an underscore in name, or "" if name is the prefix itself.
-func cutName(name, prefix string) (string, bool) {
-	if len(name) < len(prefix) || !strings.EqualFold(name[:len(prefix)], prefix) {
-		return "", false
+// parentOf prefers a table of the child's own schema.
+func (n tableNames) parentOf(child, parent string) string {
+	schema, _ := splitTableName(child)
+	if sibling := schema + "." + parent; n.exists[sibling] && sibling != child {
+		return sibling
 	}
-	rest, underscored := strings.CutPrefix(name[len(prefix):], "_")
-	return rest, underscored || rest == ""
+	return cmp.Or(n.byBareName[parent], parent)
 }
 
-func isTrue(text string) bool {
-	return strings.EqualFold(text, "true") || strings.EqualFold(text, "yes")
+// splitTableName returns "" for the default schema.
+func splitTableName(table string) (schema, name string) {
+	if schema, name, qualified := strings.Cut(table, "."); qualified {
+		return schema, name
+	}
+	return "", table
 }

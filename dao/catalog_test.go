@@ -60,15 +60,15 @@ func TestNamesAreNeverSplicedInUnchecked(t *testing.T) {
 			refused(t, countErr, "not reported")
 		} else {
 			refused(t, err, "is not the name of a read function")
-			refused(t, countErr, "is not the name of a table")
-			testenv.Equal(t, last.Load().GetSql(), "")
+			testenv.Equal(t, streamSQL, "")
+			testenv.Equal(t, last.Load().GetSql(), "SELECT COUNT(*) FROM `s`.`x\"(); SELECT 1 --`")
 		}
 	}
 }
 
 func TestAMissingStreamIsExplained(t *testing.T) {
 	two := [][]string{{"orders"}, {"Orders"}}
-	found, err := findStream(two, Config{Stream: "Orders"})
+	found, err := findStream(two, Config{Stream: "Orders"}, GoogleSQL)
 	testenv.Check(t, err)
 	testenv.Equal(t, found, two[1])
 	for _, c := range []struct {
@@ -81,12 +81,12 @@ func TestAMissingStreamIsExplained(t *testing.T) {
 		{nil, Config{Stream: "order"}, "CREATE CHANGE STREAM"},
 		{nil, Config{Stream: "order", DatabaseRole: "cdc"}, `role "cdc" sees no change stream "order" (it sees: none)`},
 	} {
-		_, err := findStream(c.streams, c.config)
+		_, err := findStream(c.streams, c.config, GoogleSQL)
 		refused(t, err, c.message)
 	}
 }
 
-// The emulator takes these options but does not list them, and the simulator lacks them.
+// The simulator lists no option that is false, and the emulator none of these.
 func TestExclusionsAreThoseInForce(t *testing.T) {
 	text := &spannerpb.Type{Code: spannerpb.TypeCode_STRING}
 	options := &spannerpb.PartialResultSet{Metadata: metadataOf(text, text, text)}

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 
@@ -75,6 +76,14 @@ func (c Config) Normalized() Config {
 	c.DatabaseRole = strings.TrimSpace(c.DatabaseRole)
 	c.Endpoint, c.Emulator = strings.TrimSpace(c.Endpoint), strings.TrimSpace(c.Emulator)
 	return c
+}
+
+// emulator returns the emulator's address, or "" if the database is not in one.
+func (c Config) emulator() string {
+	if c.Endpoint != "" {
+		return ""
+	}
+	return cmp.Or(c.Emulator, os.Getenv("SPANNER_EMULATOR_HOST"))
 }
 
 func (c Config) priority() (spannerpb.RequestOptions_Priority, error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -128,13 +127,10 @@ func (c *connections) dialOptions() []option.ClientOption {
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
 	}
 	options := []option.ClientOption{option.WithTelemetryDisabled(), option.WithUserAgent("spanbeam")}
-	emulator := c.config.Emulator
 	if c.config.Endpoint != "" {
 		options = append(options, option.WithEndpoint(c.config.Endpoint))
-	} else if emulator == "" {
-		emulator = os.Getenv("SPANNER_EMULATOR_HOST")
 	}
-	if emulator != "" {
+	if emulator := c.config.emulator(); emulator != "" {
 		options = append(options, option.WithEndpoint("passthrough:///"+emulator), option.WithoutAuthentication())
 		dial = append(dial, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	} else if c.config.Credentials != nil {

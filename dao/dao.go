@@ -1,8 +1,8 @@
 package dao
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -33,7 +33,7 @@ func Open(ctx context.Context, config Config) (*ChangeStreamDao, error) {
 	priority, _ := config.priority()
 	d.replicas, _ = config.directedReads()
 	d.options = &spannerpb.RequestOptions{Priority: priority, RequestTag: config.tag("change_stream")}
-	stream, err := d.describeStream(ctx)
+	stream, err := d.discoverStream(ctx)
 	if err != nil {
 		_ = d.Close()
 		return nil, fmt.Errorf("%s: %w", config.Database, err)
@@ -50,11 +50,12 @@ func (d *ChangeStreamDao) Stream() StreamInfo { return d.stream }
 
 // Now returns Spanner's own clock: every commit acknowledged so far is at or before it.
 func (d *ChangeStreamDao) Now(ctx context.Context) (time.Time, error) {
-	_, at, err := d.selectText(ctx, "SELECT 1")
-	if err == nil && at.IsZero() {
-		err = errors.New("the answer lacks its read timestamp")
+	options := &spannerpb.RequestOptions{Priority: d.options.GetPriority(), RequestTag: d.config.tag("clock")}
+	answer, err := d.selectAll(ctx, &spannerpb.ExecuteSqlRequest{Sql: "SELECT 1", RequestOptions: options})
+	if err != nil || answer.readTime.IsZero() {
+		return time.Time{}, cmp.Or(err, errNoReadTimestamp)
 	}
-	return at, err
+	return answer.readTime, nil
 }
 
 // Placement returns a view of d that queries one of [StreamInfo.Placements].
@@ -92,7 +93,7 @@ func (d *ChangeStreamDao) openQuery(
 	}
 	switch {
 	case d.stream.Dialect == PostgreSQL:
-		request.Sql = `SELECT * FROM "spanner".` + quotePostgres(function) + "($1, $2, $3, $4, null)"
+		request.Sql = `SELECT * FROM "spanner".` + PostgreSQL.quote(function) + "($1, $2, $3, $4, null)"
 	case identifier.MatchString(function):
 		request.Sql = "SELECT ChangeRecord FROM " + function +
 			"(start_timestamp => @p1, end_timestamp => @p2, partition_token => @p3, heartbeat_milliseconds => @p4)"

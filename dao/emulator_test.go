@@ -244,7 +244,7 @@ func TestTheCatalogOfTheEmulator(t *testing.T) {
 			d := open(e, e.config)
 			want := StreamInfo{
 				Source: cs.NewSource(e.config.Database, "Changes"), Name: "Changes",
-				Dialect:   map[bool]Dialect{false: GoogleSQL, true: PostgreSQL}[e.postgres],
+				Dialect:   e.dialect(),
 				Retention: 36 * time.Hour, CaptureType: cs.OldAndNewValues, Placements: []string{""},
 			}
 			testenv.Equal(e, d.Stream(), want, exported)

@@ -26,8 +26,14 @@ var (
 	ErrEndTooFar = errors.New("the end is too far ahead")
 	// ErrDenied means that credentials or rights are missing.
 	ErrDenied = errors.New("access was denied")
+	// ErrSchemaChanged means that a table or column no longer exists, or has another type or key than the read expects.
+	ErrSchemaChanged = errors.New("the schema has changed")
+	// ErrPartialCatalog means that Spanner may hide tables, columns or placements from the database role.
+	// The error's text has the GRANT that mends it.
+	ErrPartialCatalog = errors.New("the catalog may be incomplete")
 
-	errSessionGone = errors.New("the session has expired")
+	errSessionGone     = errors.New("the session has expired")
+	errNoReadTimestamp = errors.New("the answer lacks its read timestamp")
 	// A result that is cut short may well come whole next time.
 	errEndedInsideRow = &spannerError{status: status.New(codes.Unavailable, "the result ended inside a row")}
 	errNoAnswer       = &spannerError{status: status.New(codes.DeadlineExceeded, "Spanner did not answer")}
@@ -49,6 +55,14 @@ var knownErrors = []struct {
 	{codes.InvalidArgument, "function not found", ErrStreamGone},
 	{codes.NotFound, "session not found", errSessionGone},
 	{codes.NotFound, "change stream not found", ErrStreamGone},
+	{codes.NotFound, "table not found", ErrSchemaChanged},
+	{codes.NotFound, "column not found", ErrSchemaChanged},
+	{codes.NotFound, `relation "`, ErrSchemaChanged},
+	{codes.InvalidArgument, "table not found", ErrSchemaChanged},
+	// A key that suited the table does not suit another of the same name.
+	{codes.FailedPrecondition, "number of key parts", ErrSchemaChanged},
+	{codes.FailedPrecondition, "could not parse", ErrSchemaChanged},
+	{codes.FailedPrecondition, "invalid value for", ErrSchemaChanged},
 	// The space keeps out a path such as projects/cloud-functions.
 	{codes.NotFound, "function ", ErrStreamGone},
 	{codes.PermissionDenied, "", ErrDenied},

@@ -23,6 +23,7 @@ func classOf(err error) string {
 	}{
 		{"outside", ErrOutsidePartition}, {"past", ErrPastRetention}, {"gone", ErrStreamGone},
 		{"future", ErrStartInFuture}, {"far", ErrEndTooFar}, {"denied", ErrDenied},
+		{"schema", ErrSchemaChanged}, {"partial", ErrPartialCatalog},
 	} {
 		if errors.Is(err, kind.err) {
 			names = append(names, kind.name)

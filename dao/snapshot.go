@@ -3,9 +3,7 @@ package dao
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"math"
 	"strings"
 	"time"
 
@@ -28,31 +26,51 @@ type Page struct {
 	ReadTime time.Time
 	// Rows are snapshot changes at ReadTime.
 	Rows []changestreams.Change
-	// Last says that no row follows these.
+	// Bytes is about their size on the wire. A page ends with the row that takes it to 8 MiB.
+	Bytes int
+	// Last says that none of the rows asked for follows these. If it is false, more may follow.
 	Last bool
 }
 
-// ReadPage reads the rows that follow the key after, or the first rows if that
-// is nil, at low priority. Each page is read at the time of its own call, so a
-// table can take longer than Spanner keeps old versions.
+// ReadPage reads the rows that follow the key after, or the first rows if that is nil.
+// It is [ChangeStreamDao.ReadRange] with no end and the default limit.
 func (d *ChangeStreamDao) ReadPage(
 	ctx context.Context, table changestreams.Table, after changestreams.Row,
 ) (Page, error) {
-	keys := &spannerpb.KeySet{All: true}
-	if after != nil {
-		start, err := encodeKey(table, after)
-		if err != nil {
-			return Page{}, err
-		}
-		keys = &spannerpb.KeySet{Ranges: []*spannerpb.KeyRange{{
-			StartKeyType: &spannerpb.KeyRange_StartOpen{StartOpen: start},
-			EndKeyType:   &spannerpb.KeyRange_EndClosed{EndClosed: &structpb.ListValue{}},
-		}}}
-	}
-	return d.read(ctx, table, keys, pageRows, pageBytes)
+	return d.ReadRange(ctx, table, after, nil, 0)
 }
 
-// ReadKeys reads those of the given rows that exist, at low priority.
+// ReadRange reads the rows that come after one key, up to and including another, in key order and at low
+// priority. A nil key is no bound. It returns at most limit rows, or 2,000 if that is 0. Each page is
+// read at the time of its own call, so a table can take longer than Spanner keeps old versions.
+//
+// If the table is no longer as described, the error matches [ErrSchemaChanged].
+func (d *ChangeStreamDao) ReadRange(
+	ctx context.Context, table changestreams.Table, after, until changestreams.Row, limit int,
+) (Page, error) {
+	if limit < 0 {
+		return Page{}, fmt.Errorf("the limit of %d rows is negative", limit)
+	}
+	start, startErr := encodeBound(table, after)
+	end, endErr := encodeBound(table, until)
+	if err := cmp.Or(startErr, endErr); err != nil {
+		return Page{}, err
+	}
+	span := &spannerpb.KeyRange{
+		StartKeyType: &spannerpb.KeyRange_StartOpen{StartOpen: start},
+		EndKeyType:   &spannerpb.KeyRange_EndClosed{EndClosed: end},
+	}
+	if after == nil {
+		span.StartKeyType = &spannerpb.KeyRange_StartClosed{StartClosed: start}
+	}
+	limit = cmp.Or(limit, pageRows)
+	page, err := d.read(ctx, table, &spannerpb.KeySet{Ranges: []*spannerpb.KeyRange{span}}, limit)
+	page.Last = page.Last && len(page.Rows) < limit
+	return page, err
+}
+
+// ReadKeys reads those of the given rows that exist, at low priority. If they do not fit in one page, Last is
+// false and Rows are the first in key order: ask again for the keys after those. It fails like ReadRange.
 func (d *ChangeStreamDao) ReadKeys(
 	ctx context.Context, table changestreams.Table, keys []changestreams.Row,
 ) (Page, error) {
@@ -64,45 +82,34 @@ func (d *ChangeStreamDao) ReadKeys(
 		}
 		set.Keys = append(set.Keys, encoded)
 	}
-	return d.read(ctx, table, set, 0, math.MaxInt)
+	page, err := d.read(ctx, table, set, 0)
+	page.Last = page.Last || err == nil && len(page.Rows) == len(keys)
+	return page, err
 }
 
 // CountRows counts a table's rows, at low priority. It reads the whole table.
 func (d *ChangeStreamDao) CountRows(ctx context.Context, table changestreams.Table) (int64, error) {
 	parts := strings.Split(table.Name, ".")
 	for i, part := range parts {
-		parts[i] = "`" + part + "`"
-		if d.stream.Dialect == PostgreSQL {
-			parts[i] = quotePostgres(part)
-		} else if !identifier.MatchString(part) {
-			return 0, fmt.Errorf("%q is not the name of a table", table.Name)
-		}
+		parts[i] = d.stream.Dialect.quote(part)
 	}
-	sql := "SELECT COUNT(*) FROM " + strings.Join(parts, ".")
-	values, err := d.executeSQL(ctx, &spannerpb.ExecuteSqlRequest{Sql: sql, RequestOptions: d.snapshotOptions()})
-	if err != nil {
-		return 0, err
-	}
-	answer, err := values.readRows(math.MaxInt)
+	answer, err := d.selectOnce(ctx, &spannerpb.ExecuteSqlRequest{
+		Sql:            "SELECT COUNT(*) FROM " + strings.Join(parts, "."),
+		RequestOptions: d.lowPriority("snapshot"), DirectedReadOptions: d.replicas,
+	})
 	if err != nil || len(answer.rows) == 0 {
-		return 0, cmp.Or(err, changestreams.ErrAbsent)
+		return 0, d.readFailed(table, cmp.Or(err, changestreams.ErrAbsent))
 	}
 	return answer.rows[0][0].Value.Int64()
 }
 
-func (d *ChangeStreamDao) snapshotOptions() *spannerpb.RequestOptions {
-	return &spannerpb.RequestOptions{
-		Priority: spannerpb.RequestOptions_PRIORITY_LOW, RequestTag: d.config.tag("snapshot"),
-	}
-}
-
-// read stops after maxRows, unless that is 0, or with the row that reaches maxBytes.
+// read asks for at most limit rows, unless that is 0. Last is false if it stopped at pageBytes.
 func (d *ChangeStreamDao) read(
-	ctx context.Context, table changestreams.Table, keys *spannerpb.KeySet, maxRows, maxBytes int,
+	ctx context.Context, table changestreams.Table, keys *spannerpb.KeySet, limit int,
 ) (Page, error) {
 	request := &spannerpb.ReadRequest{
-		Transaction: strongRead, Table: table.Name, KeySet: keys, Limit: int64(maxRows),
-		DirectedReadOptions: d.replicas, RequestOptions: d.snapshotOptions(),
+		Transaction: strongRead, Table: table.Name, KeySet: keys, Limit: int64(limit),
+		DirectedReadOptions: d.replicas, RequestOptions: d.lowPriority("snapshot"),
 	}
 	for _, column := range table.Columns() {
 		request.Columns = append(request.Columns, column.Name)
@@ -113,23 +120,50 @@ func (d *ChangeStreamDao) read(
 		request.Session = c.session.name
 		return c.client.StreamingRead(c.ctx, request, rawResponses)
 	})
-	var answer result
-	if err == nil {
-		answer, err = values.readRows(maxBytes)
-	}
-	if err == nil && (answer.readTime.IsZero() || len(answer.rows) > 0 && len(answer.rows[0]) != len(request.Columns)) {
-		err = errors.New("the answer lacks its read timestamp or some columns")
-	}
 	if err != nil {
-		return Page{}, fmt.Errorf("reading table %s: %w", table.Name, err)
+		return Page{}, d.readFailed(table, err)
 	}
-	page := Page{ReadTime: answer.readTime, Rows: make([]changestreams.Change, len(answer.rows))}
-	page.Last = answer.bytes < maxBytes && (maxRows == 0 || len(answer.rows) < maxRows)
+	answer, err := values.readRows(pageBytes)
+	if err := cmp.Or(err, checkAnswer(table, answer)); err != nil {
+		return Page{}, d.readFailed(table, err)
+	}
+	page := Page{ReadTime: answer.readTime, Bytes: answer.bytes, Last: answer.bytes < pageBytes}
+	page.Rows = make([]changestreams.Change, len(answer.rows))
 	for i, row := range answer.rows {
 		n := len(table.Keys)
 		page.Rows[i] = changestreams.SnapshotChange(d.stream.Source, table.Name, page.ReadTime, row[:n:n], row[n:])
 	}
 	return page, nil
+}
+
+// checkAnswer also notices a change of type, after which a key that bounds the read may mean another place.
+func checkAnswer(table changestreams.Table, answer result) error {
+	columns := table.Columns()
+	if answer.readTime.IsZero() {
+		return errNoReadTimestamp
+	}
+	if len(answer.columns) != len(columns) {
+		return fmt.Errorf("the answer has %d columns of %d", len(answer.columns), len(columns))
+	}
+	for i, column := range columns {
+		if now := answer.columns[i].Type; now != column.Type && isPlainType(now) && isPlainType(column.Type) {
+			return fmt.Errorf("%w: column %s was %s, and is %s now", ErrSchemaChanged, column.Name, column.Type, now)
+		}
+	}
+	return nil
+}
+
+func (d *ChangeStreamDao) readFailed(table changestreams.Table, err error) error {
+	grants := d.stream.Dialect.grantTable(table.Name, d.config.DatabaseRole)
+	return fmt.Errorf("reading table %s: %w", table.Name, d.config.advise(err, grants))
+}
+
+// encodeBound gives nil as the empty prefix, which every key has.
+func encodeBound(table changestreams.Table, key changestreams.Row) (*structpb.ListValue, error) {
+	if key == nil {
+		return &structpb.ListValue{}, nil
+	}
+	return encodeKey(table, key)
 }
 
 func encodeKey(table changestreams.Table, key changestreams.Row) (*structpb.ListValue, error) {
