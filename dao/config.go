@@ -34,10 +34,19 @@ type Config struct {
 	// Without it or an Endpoint, SPANNER_EMULATOR_HOST is honoured.
 	Emulator string
 
-	// Credentials replace Google's Application Default Credentials. They never enter a pipeline's graph,
-	// so in a transform they work only where the workers are in the launching process.
-	Credentials *auth.Credentials `json:"-"`
+	// credentials is not exported, since Beam refuses a DoFn with a field that it cannot encode.
+	credentials *auth.Credentials
 }
+
+// WithCredentials returns c with credentials in place of Google's Application Default Credentials. They never enter a
+// pipeline's graph, so in a transform they work only where the workers are in the launching process.
+func (c Config) WithCredentials(credentials *auth.Credentials) Config {
+	c.credentials = credentials
+	return c
+}
+
+// Credentials returns those given to [Config.WithCredentials], or nil.
+func (c Config) Credentials() *auth.Credentials { return c.credentials }
 
 const (
 	maxTagLength = 50

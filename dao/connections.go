@@ -134,8 +134,8 @@ func (c *connections) dialOptions(window int32) []option.ClientOption {
 	if emulator != "" {
 		options = append(options, option.WithEndpoint("passthrough:///"+emulator), option.WithoutAuthentication())
 		dial = append(dial, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	} else if c.config.Credentials != nil {
-		options = append(options, option.WithAuthCredentials(c.config.Credentials))
+	} else if c.config.credentials != nil {
+		options = append(options, option.WithAuthCredentials(c.config.credentials))
 	}
 	for _, o := range dial {
 		options = append(options, option.WithGRPCDialOption(o))

@@ -8,48 +8,62 @@ import (
 	"strings"
 
 	"github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 )
 
-// Schema is the tables that a stream watches.
-type Schema []TableSchema
+// schema is the tables that a stream watches.
+type schema []changestreams.Table
 
-// TableSchema is a table with its key and its watched columns.
-type TableSchema struct {
-	Name    string
-	Columns []changestreams.ColumnType
+// Fit returns the tables and columns that a shape keeps of those watched, or the first way in which the shape and the
+// layout do not fit them, or each other.
+func (l Layout) Fit(shape Shape, watched []changestreams.Table) (kept []changestreams.Table, err error) {
+	kept = shape.Select(watched)
+	if err := cmp.Or(shape.Validate(), l.Validate(), schema(watched).checkNames(shape)); err != nil {
+		return kept, err
+	}
+	if len(kept) == 0 && len(watched) > 0 {
+		return nil, errors.New("every table is excluded")
+	}
+	for _, rule := range l.TTL.Rules {
+		if err := schema(watched).checkRule(rule, shape); err != nil {
+			return kept, fmt.Errorf("TTL rule %q: %w", rule, err)
+		}
+	}
+	owners := map[string]string{}
+	for _, table := range kept {
+		name := l.CollectionFor("database/stream", table.Name)
+		if err := cmp.Or(checkColumns(table, shape), bsondoc.ValidateCollection(name)); err != nil {
+			return kept, err
+		}
+		if owner, taken := owners[name]; taken && l.Mode == Mirror {
+			return kept, fmt.Errorf("tables %s and %s would share the mirror collection %q, "+
+				"where their keys would collide: put {table} in the collection's name", owner, table.Name, name)
+		}
+		owners[name] = table.Name
+	}
+	return kept, nil
 }
 
-// Check reports the first way in which a shape and a layout do not fit a schema, or each other.
-func Check(schema Schema, shape Shape, layout Layout) error {
-	if err := cmp.Or(shape.Validate(), layout.Validate(), schema.checkNames(shape)); err != nil {
-		return err
-	}
-	var kept []string
-	for _, table := range schema {
-		if shape.KeepsTable(table.Name) {
-			kept = append(kept, table.Name)
-			if err := table.checkColumns(shape); err != nil {
-				return err
-			}
+// Select returns the tables and columns that s keeps, so that the others need never be read.
+func (s Shape) Select(tables []changestreams.Table) (kept []changestreams.Table) {
+	for _, table := range tables {
+		if s.KeepsTable(table.Name) {
+			table.Values = slices.DeleteFunc(slices.Clone(table.Values), func(c changestreams.ColumnType) bool {
+				return !s.KeepsColumn(table.Name, c.Name)
+			})
+			kept = append(kept, table)
 		}
 	}
-	if len(kept) == 0 && len(schema) > 0 {
-		return errors.New("every table is excluded")
-	}
-	for _, rule := range layout.TTL.Rules {
-		if err := schema.checkRule(rule, shape); err != nil {
-			return fmt.Errorf("TTL rule %q: %w", rule, err)
-		}
-	}
-	return layout.ValidateTables("database/stream", kept)
+	return kept
 }
 
 // tables returns the table of that name, or all of them for no name.
-func (s Schema) tables(name string) (Schema, error) {
-	var found Schema
+func (s schema) tables(name string) (schema, error) {
+	var found schema
 	var names []string
 	for _, table := range s {
-		if names = append(names, table.Name); appliesTo(name, table.Name) {
+		names = append(names, table.Name)
+		if appliesTo(name, table.Name) {
 			found = append(found, table)
 		}
 	}
@@ -59,7 +73,7 @@ func (s Schema) tables(name string) (Schema, error) {
 	return found, nil
 }
 
-func (s Schema) checkNames(shape Shape) error {
+func (s schema) checkNames(shape Shape) error {
 	for _, name := range slices.Concat(shape.IncludeTables, shape.ExcludeTables) {
 		if _, err := s.tables(name); err != nil {
 			return err
@@ -71,7 +85,7 @@ func (s Schema) checkNames(shape Shape) error {
 		if err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(tables, func(t TableSchema) bool { return t.has(column) }) {
+		if !slices.ContainsFunc(tables, func(t changestreams.Table) bool { return hasColumn(t, column) }) {
 			return unknownColumn(reference)
 		}
 	}
@@ -80,21 +94,24 @@ func (s Schema) checkNames(shape Shape) error {
 
 func unknownColumn(name string) error { return fmt.Errorf("the stream watches no column %q", name) }
 
-func (t TableSchema) has(column string) bool {
-	return slices.ContainsFunc(t.Columns, func(c changestreams.ColumnType) bool { return strings.EqualFold(c.Name, column) })
+func hasColumn(t changestreams.Table, column string) bool {
+	return slices.ContainsFunc(t.Columns(), func(c changestreams.ColumnType) bool {
+		return strings.EqualFold(c.Name, column)
+	})
 }
 
-func (t TableSchema) keeps(shape Shape, column changestreams.ColumnType) bool {
-	return shape.KeepsTable(t.Name) && (column.IsPrimaryKey || shape.KeepsColumn(t.Name, column.Name))
+func (s Shape) keeps(t changestreams.Table, column changestreams.ColumnType) bool {
+	return s.KeepsTable(t.Name) && (column.IsPrimaryKey || s.KeepsColumn(t.Name, column.Name))
 }
 
-func (t TableSchema) checkColumns(shape Shape) error {
+func checkColumns(t changestreams.Table, shape Shape) error {
 	owners := map[string]string{}
-	for _, column := range t.Columns {
+	for _, column := range t.Columns() {
 		if _, excluded := lists(shape.ExcludeColumns, t.Name, column.Name); excluded && column.IsPrimaryKey {
-			return fmt.Errorf("column %s.%s cannot be excluded: it is part of the key, which identifies the document", t.Name, column.Name)
+			return fmt.Errorf("column %s.%s cannot be excluded: it is part of the key, which identifies the document",
+				t.Name, column.Name)
 		}
-		if !t.keeps(shape, column) {
+		if !shape.keeps(t, column) {
 			continue
 		}
 		name := shape.NameOf(t.Name, column.Name)
@@ -106,7 +123,7 @@ func (t TableSchema) checkColumns(shape Shape) error {
 	return nil
 }
 
-func (s Schema) checkRule(rule Rule, shape Shape) error {
+func (s schema) checkRule(rule Rule, shape Shape) error {
 	tables, err := s.tables(rule.Table)
 	if err == nil && rule.Column != "" {
 		_, err = tables.shapedColumns(shape, rule.Column)
@@ -116,7 +133,8 @@ func (s Schema) checkRule(rule Rule, shape Shape) error {
 	}
 	columns, err := tables.shapedColumns(shape, rule.ExpiryColumn)
 	for _, column := range columns {
-		if column.Type != changestreams.TypeTimestamp && column.Type != changestreams.ArrayOf(changestreams.TypeTimestamp) {
+		const timestamp = changestreams.TypeTimestamp
+		if column.Type != timestamp && column.Type != changestreams.ArrayOf(timestamp) {
 			return fmt.Errorf("column %s is %s, not a TIMESTAMP or an array of them", column.Name, column.Type)
 		}
 	}
@@ -125,14 +143,14 @@ func (s Schema) checkRule(rule Rule, shape Shape) error {
 
 // shapedColumns returns the columns that a TTL rule finds under a name. One
 // that shaping hides from the rule is an error, since its rows would silently get another lifetime.
-func (s Schema) shapedColumns(shape Shape, name string) ([]changestreams.ColumnType, error) {
+func (s schema) shapedColumns(shape Shape, name string) ([]changestreams.ColumnType, error) {
 	var found []changestreams.ColumnType
 	for _, table := range s {
 		var hidden error
 		before := len(found)
-		for _, column := range table.Columns {
+		for _, column := range table.Columns() {
 			shaped := shape.NameOf(table.Name, column.Name)
-			switch kept := table.keeps(shape, column); {
+			switch kept := shape.keeps(table, column); {
 			case kept && strings.EqualFold(shaped, name):
 				found = append(found, column)
 			case !strings.EqualFold(column.Name, name) || !shape.KeepsTable(table.Name):

@@ -2,7 +2,6 @@ package documents_test
 
 import (
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/spanbeam/spanbeam/changestreams"
@@ -13,7 +12,8 @@ import (
 func logLine(level string) changestreams.Change {
 	return changestreams.Build(changestreams.Insert, "Logs").
 		Key(changestreams.Col("Id", changestreams.Int64(1))).
-		New(changestreams.Col("Level", changestreams.String(level)), changestreams.Col("Token", changestreams.String("secret"))).
+		New(changestreams.Col("Level", changestreams.String(level)),
+			changestreams.Col("Token", changestreams.String("secret"))).
 		Change()
 }
 
@@ -50,23 +50,6 @@ func ExampleShape_Apply() {
 	shaped, kept := shape.Apply(logLine("INFO"))
 	fmt.Println(shaped.New, kept)
 	// Output: {"severity":"INFO"} true
-}
-
-func ExampleParseRules() {
-	rules, err := documents.ParseRules([]byte(`
-collection: shop_{table}
-ttl:
-  - {table: Sessions, expiry-column: EndsAt, if-null: 1 day}
-`))
-	if err != nil {
-		log.Fatal(err)
-	}
-	layout := documents.Layout{Mode: documents.Mirror, Collection: rules.Collection, TTL: documents.Never().With(rules.TTL...)}
-	fmt.Println(layout.CollectionFor("shop/Changes", "Sessions"))
-	fmt.Println(layout.TTL)
-	// Output:
-	// shop_Sessions
-	// never; table=Sessions:@EndsAt,null=1d
 }
 
 func ExampleNotExpired() {

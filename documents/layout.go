@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/spanbeam/spanbeam/changestreams"
-	"github.com/spanbeam/spanbeam/internal/bsondoc"
+	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 )
 
 // Mode says what a document stands for. "" means Log.
@@ -20,9 +20,6 @@ const (
 	// Mirror keeps one document for each row.
 	Mirror Mode = "mirror"
 )
-
-// ParseMode reads "log" or "mirror", in any letter case.
-func ParseMode(text string) (Mode, error) { return parseChoice("mode", text, Log, Mirror) }
 
 // Validate reports whether m is a mode.
 func (m Mode) Validate() error {
@@ -37,8 +34,6 @@ const (
 	DefaultReplayHorizon = 35 * day
 	// LiveSuffix ends the name of the view that shows a collection's live documents.
 	LiveSuffix = "_live"
-
-	reservedPrefix = "spanbeam_"
 )
 
 // Layout says where documents go, in what form, and for how long.
@@ -65,26 +60,12 @@ func (l Layout) Validate() error {
 	case l.Mode != Mirror && l.TTL.Lifetime == 0:
 		return errors.New("log mode needs a TTL: give a lifetime such as 24h or 7d, or never")
 	case l.Mode == Mirror && l.TTL.Pattern == PatternCreatedAt:
-		return errors.New("a mirror cannot use the created-at style, since its tombstones need their own lifetime: use expire-at")
+		return errors.New("a mirror cannot use the created-at style, since its tombstones need their own lifetime: " +
+			"use expire-at")
+	case l.Mode != Mirror && l.ReplayHorizon != 0:
+		return errors.New("only a mirror has a replay horizon: a log needs no tombstones")
 	case l.ReplayHorizon < 0:
 		return errors.New("the replay horizon cannot be negative")
-	}
-	return nil
-}
-
-// ValidateTables reports whether each table gets a usable collection, and in a mirror one of its own.
-func (l Layout) ValidateTables(source changestreams.Source, tables []string) error {
-	owners := map[string]string{}
-	for _, table := range tables {
-		name := l.CollectionFor(source, table)
-		if err := ValidateCollection(name); err != nil {
-			return err
-		}
-		if owner, taken := owners[name]; taken && l.Mode == Mirror && owner != table {
-			return fmt.Errorf("tables %s and %s would share the mirror collection %q, where their keys would collide: "+
-				"put {table} in the collection's name", owner, table, name)
-		}
-		owners[name] = table
 	}
 	return nil
 }
@@ -97,24 +78,7 @@ func validateTemplate(template string) error {
 	if strings.ContainsAny(name, "{}") {
 		return fmt.Errorf("collection %q: only {table}, {stream} and {database} can be filled in", template)
 	}
-	return ValidateCollection(name)
-}
-
-// ValidateCollection reports whether documents can be written to a collection of that name.
-func ValidateCollection(name string) error {
-	switch {
-	case name == "" || name != strings.TrimSpace(name) || name[0] == '.' || strings.ContainsAny(name, "$\x00"):
-		return fmt.Errorf("collection %q: a name cannot be empty, hold a $, start with a dot, or start or end with a space", name)
-	case strings.HasPrefix(name, "system."):
-		return fmt.Errorf("collection %q: names that start with system. are MongoDB's", name)
-	}
-	switch strings.TrimPrefix(name, reservedPrefix) {
-	case "positions", "backfills", "dead_letters", "collections":
-		if strings.HasPrefix(name, reservedPrefix) {
-			return fmt.Errorf("collection %q holds spanbeam's own records: choose another name", name)
-		}
-	}
-	return nil
+	return bsondoc.ValidateCollection(name)
 }
 
 // CollectionFor returns the collection of a table's documents.
@@ -131,18 +95,6 @@ func (l Layout) CollectionFor(source changestreams.Source, table string) string 
 	return strings.ReplaceAll(name, "{table}", table)
 }
 
-// NeedsWholeRows reports whether the stream must capture whole rows: once a
-// mirrored row has expired, a partial update could not bring it back.
-func (l Layout) NeedsWholeRows() bool { return l.Mode == Mirror && l.TTL.Expires() }
-
-// FieldName returns the field that holds a column. It differs from the column's
-// name only where that would mean something to MongoDB or to spanbeam.
-func (l Layout) FieldName(column string) string {
-	if l.Mode == Mirror {
-		return bsondoc.MirrorName(column)
-	}
-	return bsondoc.EscapeName(column)
-}
-
-// ColumnName undoes [Layout.FieldName].
+// ColumnName returns the column that a field holds. They differ only where the column's name would mean something to
+// MongoDB or to spanbeam.
 func ColumnName(field string) string { return bsondoc.UnescapeName(field) }

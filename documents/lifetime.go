@@ -39,7 +39,7 @@ func ParseLifetime(text string) (time.Duration, error) {
 		case name == "" && rest == "":
 			return refuse(fmt.Sprintf("lacks a unit: write %[1]ss, %[1]sm, %[1]sh or %[1]sd", number))
 		case name == "M" && !afterClockUnit:
-			return refuse(fmt.Sprintf("could mean minutes or months: write %smin, or a number of days such as 30d", number))
+			return refuse("could mean minutes or months: write " + number + "min, or a number of days such as 30d")
 		case unit == 0:
 			return refuse("is not understood: the units are ms, s, m, h, d and w (give months and years in days)")
 		}

@@ -1,12 +1,14 @@
 package documents
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/words"
 )
 
 // Rule gives some changes their own expiry. It matches a change that meets all
@@ -29,7 +31,7 @@ type Rule struct {
 
 // ParseModType reads INSERT, UPDATE or DELETE, in any letter case.
 func ParseModType(text string) (changestreams.ModType, error) {
-	return parseChoice("mod type", text, changestreams.Insert, changestreams.Update, changestreams.Delete)
+	return words.Parse("mod type", text, changestreams.Insert, changestreams.Update, changestreams.Delete)
 }
 
 // ParseRule reads conditions, a colon, and an expiry:
@@ -42,15 +44,9 @@ func ParseModType(text string) (changestreams.ModType, error) {
 // Write column.table or column.mod for a column with such a name.
 func ParseRule(text string) (Rule, error) {
 	var rule Rule
-	colon := strings.LastIndexByte(text, ':')
 	err := errors.New("write conditions, a colon and a lifetime, as in table=Logs,Level=DEBUG:1h")
-	if colon >= 0 {
-		if err = rule.parseConditions(text[:colon]); err == nil {
-			err = rule.parseExpiry(text[colon+1:])
-		}
-	}
-	if err == nil {
-		err = rule.validate()
+	if colon := strings.LastIndexByte(text, ':'); colon >= 0 {
+		err = cmp.Or(rule.parseConditions(text[:colon]), rule.parseExpiry(text[colon+1:]), rule.validate())
 	}
 	if err != nil {
 		return Rule{}, fmt.Errorf("TTL rule %q: %w", text, err)
@@ -65,14 +61,15 @@ func (r *Rule) parseConditions(text string) (err error) {
 	for condition := range strings.SplitSeq(text, ",") {
 		name, value, found := cutTrimmed(condition, "=")
 		isTable := strings.EqualFold(name, "table")
-		_, notModType := parseChoice("", name, "mod", "mod-type")
+		_, notModType := words.Parse("", name, "mod", "mod-type")
 		switch {
 		case !found || name == "" || isTable && value == "":
 			return fmt.Errorf("%q is not of the form name=value", condition)
 		case isTable && r.Table == "":
 			r.Table = value
 		case notModType == nil && r.ModType == "":
-			if r.ModType, err = ParseModType(value); err != nil {
+			r.ModType, err = ParseModType(value)
+			if err != nil {
 				return err
 			}
 		case !isTable && notModType != nil && r.Column == "":
@@ -92,11 +89,13 @@ func (r *Rule) parseExpiry(text string) (err error) {
 	}
 	column, fallback, hasFallback := cutTrimmed(column, ",")
 	column, offset, hasOffset := cutTrimmed(column, "+")
-	if r.ExpiryColumn = column; column == "" {
+	r.ExpiryColumn = column
+	if column == "" {
 		return errors.New("a column's name must follow the @")
 	}
 	if hasOffset {
-		if r.Lifetime, err = ParseLifetime(offset); err != nil {
+		r.Lifetime, err = ParseLifetime(offset)
+		if err != nil {
 			return err
 		}
 	}
@@ -124,7 +123,7 @@ func (r Rule) String() string {
 	if r.ModType != "" {
 		conditions = append(conditions, "mod="+string(r.ModType))
 	}
-	if _, err := parseChoice("", r.Column, "table", "mod", "mod-type"); err == nil {
+	if _, err := words.Parse("", r.Column, "table", "mod", "mod-type"); err == nil {
 		conditions = append(conditions, "column."+r.Column+"="+r.Value)
 	} else if r.Column != "" {
 		conditions = append(conditions, r.Column+"="+r.Value)
@@ -162,7 +161,8 @@ func (r Rule) validate() error {
 	case r.ExpiryColumn != "" && r.Lifetime == Forever:
 		return errors.New("never cannot be added to a column")
 	case r.ExpiryColumn != "" && r.IfNull <= 0:
-		return fmt.Errorf("say how long to keep a row whose %s is NULL: null=1d or null=never in a flag, if-null in a file", r.ExpiryColumn)
+		return fmt.Errorf("say how long to keep a row whose %s is NULL, as in null=1d or if-null: never",
+			r.ExpiryColumn)
 	case r.ModType != "":
 		return validateModType(r.ModType)
 	}

@@ -27,11 +27,39 @@ type Shape struct {
 	Renames map[string]string `json:",omitempty"`
 }
 
+// With returns a shape with the lists of both. Where both rename a column, other wins.
+func (s Shape) With(other Shape) Shape {
+	s.IncludeTables = slices.Concat(s.IncludeTables, other.IncludeTables)
+	s.ExcludeTables = slices.Concat(s.ExcludeTables, other.ExcludeTables)
+	s.IncludeModTypes = slices.Concat(s.IncludeModTypes, other.IncludeModTypes)
+	s.ExcludeModTypes = slices.Concat(s.ExcludeModTypes, other.ExcludeModTypes)
+	s.IncludeColumns = slices.Concat(s.IncludeColumns, other.IncludeColumns)
+	s.ExcludeColumns = slices.Concat(s.ExcludeColumns, other.ExcludeColumns)
+	s.SkipTTLDeletes = s.SkipTTLDeletes || other.SkipTTLDeletes
+	s.Renames = merged(s.Renames, other.Renames)
+	return s
+}
+
+// merged returns the entries of both maps. Where a name is in both, in any letter case, b's wins.
+func merged[T any](a, b map[string]T) map[string]T {
+	if len(b) == 0 {
+		return a
+	}
+	both := maps.Clone(b)
+	for name, value := range a {
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(b)),
+			func(n string) bool { return strings.EqualFold(n, name) }) {
+			both[name] = value
+		}
+	}
+	return both
+}
+
 func (s Shape) editsColumns() bool {
 	return len(s.IncludeColumns)+len(s.ExcludeColumns)+len(s.Renames) > 0
 }
 
-// Validate reports what is wrong with s under any schema. See also [Check].
+// Validate reports what is wrong with s under any schema. See also [Layout.Fit].
 func (s Shape) Validate() error {
 	if slices.Contains(s.IncludeTables, "") || slices.Contains(s.ExcludeTables, "") {
 		return errors.New("a table's name cannot be empty")
@@ -77,6 +105,11 @@ func passes[T ~string](name T, include, exclude []T) bool {
 // KeepsTable reports whether s keeps a table's changes.
 func (s Shape) KeepsTable(name string) bool { return passes(name, s.IncludeTables, s.ExcludeTables) }
 
+// KeepsModType reports whether s keeps changes of that kind.
+func (s Shape) KeepsModType(modType changestreams.ModType) bool {
+	return passes(modType, s.IncludeModTypes, s.ExcludeModTypes)
+}
+
 // KeepsColumn reports whether s keeps a column that is not part of the key.
 func (s Shape) KeepsColumn(table, column string) bool {
 	_, excluded := lists(s.ExcludeColumns, table, column)
@@ -100,7 +133,8 @@ func lists(references []string, table, column string) (hasTable, hasColumn bool)
 func (s Shape) NameOf(table, column string) string {
 	name := column
 	for from, to := range s.Renames {
-		if fromTable, fromColumn := splitColumn(from); strings.EqualFold(fromColumn, column) && appliesTo(fromTable, table) {
+		fromTable, fromColumn := splitColumn(from)
+		if strings.EqualFold(fromColumn, column) && appliesTo(fromTable, table) {
 			if fromTable != "" {
 				return to
 			}
@@ -112,11 +146,13 @@ func (s Shape) NameOf(table, column string) string {
 
 // Apply returns the change as shaped, and false if it is left out. Its identity stays the same.
 func (s Shape) Apply(c changestreams.Change) (changestreams.Change, bool) {
-	if !s.KeepsTable(c.Table) || !passes(c.ModType, s.IncludeModTypes, s.ExcludeModTypes) || s.SkipTTLDeletes && c.IsTTLDelete() {
+	if !s.KeepsTable(c.Table) || !s.KeepsModType(c.ModType) || s.SkipTTLDeletes && c.IsTTLDelete() {
 		return changestreams.Change{}, false
 	}
 	if s.editsColumns() {
-		c.Keys, c.New, c.Old = s.shapeRow(c.Table, c.Keys, true), s.shapeRow(c.Table, c.New, false), s.shapeRow(c.Table, c.Old, false)
+		c.Keys = s.shapeRow(c.Table, c.Keys, true)
+		c.New = s.shapeRow(c.Table, c.New, false)
+		c.Old = s.shapeRow(c.Table, c.Old, false)
 	}
 	return c, true
 }

@@ -12,7 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/spanbeam/spanbeam/changestreams"
-	"github.com/spanbeam/spanbeam/internal/bsondoc"
+	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 )
 
 // Pattern is one of the two ways to use a TTL index. "" means PatternExpireAt.
@@ -24,11 +24,6 @@ const (
 	// PatternCreatedAt stamps the commit time, in createdAt, and keeps one lifetime in the index.
 	PatternCreatedAt Pattern = "created-at"
 )
-
-// ParsePattern reads "expire-at" or "created-at", in any letter case.
-func ParsePattern(text string) (Pattern, error) {
-	return parseChoice("TTL style", text, PatternExpireAt, PatternCreatedAt)
-}
 
 // TTL says when documents expire. Lifetimes count from the commit, never from
 // the write, so a replay gains no time. The zero TTL is unset.
@@ -104,7 +99,8 @@ func (t TTL) Validate() error {
 	case t.Pattern == PatternCreatedAt && !t.Uniform():
 		return errors.New("the created-at style has one lifetime for the collection: TTL rules need expire-at")
 	case t.Pattern == PatternCreatedAt && (t.Lifetime%time.Second != 0 || t.Lifetime > math.MaxInt32*time.Second):
-		return fmt.Errorf("the created-at style needs whole seconds, up to 68 years, not %s", FormatLifetime(t.Lifetime))
+		return fmt.Errorf("the created-at style needs whole seconds, up to 68 years, not %s",
+			FormatLifetime(t.Lifetime))
 	}
 	if _, registered := expiryFuncs.Load(t.Func); t.Func != "" && !registered {
 		return fmt.Errorf("this program has no expiry function %q: call documents.RegisterExpiry from init", t.Func)
@@ -182,16 +178,4 @@ func NotExpired(ttl TTL) bson.D {
 func stillAfter[Expression string | bson.D](expiry Expression) bson.D {
 	orNever := bson.D{{Key: "$ifNull", Value: bson.A{expiry, bson.MaxKey{}}}}
 	return bson.D{{Key: "$gt", Value: bson.A{orNever, "$$NOW"}}}
-}
-
-func parseChoice[T ~string](what, text string, choices ...T) (T, error) {
-	bare := strings.NewReplacer("-", "", "_", "", " ", "")
-	names := make([]string, len(choices))
-	for i, choice := range choices {
-		names[i] = string(choice)
-		if strings.EqualFold(bare.Replace(strings.TrimSpace(text)), bare.Replace(names[i])) {
-			return choice, nil
-		}
-	}
-	return "", fmt.Errorf("%s %q is not one of %s", what, text, strings.Join(names, ", "))
 }

@@ -22,7 +22,6 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/options/jobopts"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/prism"
 
-	"github.com/spanbeam/spanbeam/internal/logs"
 	"github.com/spanbeam/spanbeam/internal/testenv/emulator"
 	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
@@ -50,7 +49,6 @@ func TestMain(m *testing.M) {
 		select {}
 	}
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	logs.Set(slog.New(slog.NewTextHandler(&logged, nil)))
 	os.Exit(runTests(m))
 }
 

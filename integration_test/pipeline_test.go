@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"crypto/rand"
+	"log/slog"
 	"reflect"
 	"slices"
 	"sync"
@@ -177,7 +178,7 @@ func (s simulated) trade(t *testing.T, shop streamtest.Shop) (closeShop func()) 
 func (s simulated) read(t *testing.T, runner string, options ...transforms.ReadOption) (*running, *bag[cs.Change]) {
 	var changes bag[cs.Change]
 	return launch(t, runner, func(scope beam.Scope, stop transforms.ReadOption) {
-		options = append([]transforms.ReadOption{stop, quickHeartbeat, transforms.WithStart(s.start)}, options...)
+		options = append([]transforms.ReadOption{stop, quickHeartbeat, transforms.WithStart(s.start), transforms.WithLogger(slog.New(slog.NewTextHandler(&logged, nil)))}, options...)
 		changes.collect(scope, changesOf(scope, transforms.ReadChangeStream(scope, s.source(), options...))...)
 	}), &changes
 }

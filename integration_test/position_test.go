@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -264,7 +265,9 @@ func TestS5APositionThatTheStreamNoLongerReaches(t *testing.T) {
 
 			pipeline, _ = spanner.resume(t, "prism", store)
 			wantError(t, pipeline.wait(), "the changes after that are gone")
-			wantError(t, pipeline.wait(), "--accept-gap")
+			if !errors.Is(pipeline.wait(), documents.ErrChangesGone) {
+				t.Errorf("%v is not ErrChangesGone", pipeline.wait())
+			}
 			if !store.time().Equal(saved) {
 				t.Fatal("the refused run moved the position")
 			}

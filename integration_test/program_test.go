@@ -18,7 +18,10 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
-	"github.com/spanbeam/spanbeam/internal/job"
+	"github.com/spanbeam/spanbeam/internal/mongodb"
+	"github.com/spanbeam/spanbeam/internal/mongodb/state"
+	"github.com/spanbeam/spanbeam/internal/settings"
+	"github.com/spanbeam/spanbeam/internal/telemetry"
 	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 	"github.com/spanbeam/spanbeam/transforms"
 )
@@ -149,13 +152,14 @@ func (d target) documents(collection string) (all []bson.Raw) {
 // position returns that of the database's one job, which is zero before it has started.
 func (d target) position() (position documents.Position) {
 	d.t.Helper()
-	check(d.t, d.target().Use(d.t.Context(), func(c *job.Connection) error {
-		positions, err := c.Positions(d.t.Context())
-		if len(positions) > 0 {
-			position = positions[0]
-		}
-		return err
-	}))
+	db, err := mongodb.Open(d.t.Context(), settings.Target(d.target()), telemetry.NewJob(nil))
+	check(d.t, err)
+	defer db.Close()
+	positions, err := state.Of(db).Positions(d.t.Context())
+	check(d.t, err)
+	if len(positions) > 0 {
+		position = positions[0]
+	}
 	return position
 }
 

@@ -76,7 +76,7 @@ func TestDeadLettersGoToTheirOutputAndReplay(t *testing.T) {
 	if len(letters) != 2 || stored.count("changes") != 99 {
 		t.Fatalf("%d dead letters and %d documents", len(letters), stored.count("changes"))
 	}
-	for letter, err := range pipelines.DeadLetters(t.Context(), stored.target(), "") {
+	for letter, err := range (pipelines.Job{MongoURI: stored.uri, MongoDB: stored.Name()}).DeadLetters(t.Context()) {
 		check(t, err)
 		if c := letter.Change; !c.Get("Secret").IsAbsent() || c.Get("Id").Text == "100" && len(c.Get("Note").Text) != 17<<20 {
 			t.Errorf("the letter of %s has an excluded column, or is not whole", c.RowKey)
@@ -84,7 +84,7 @@ func TestDeadLettersGoToTheirOutputAndReplay(t *testing.T) {
 	}
 
 	check(t, stored.Collection("changes").Indexes().DropOne(t.Context(), index))
-	replayed, refused, err := pipelines.ReplayDeadLetters(t.Context(), stored.target(), "")
+	replayed, refused, err := (pipelines.Job{MongoURI: stored.uri, MongoDB: stored.Name()}).ReplayDeadLetters(t.Context())
 	if check(t, err); replayed != 1 || refused != 1 {
 		t.Fatalf("%d were replayed and %d refused", replayed, refused)
 	}
@@ -145,7 +145,7 @@ func TestALibraryMirrorFromItsParts(t *testing.T) {
 				transforms.WriteMongo(s, stored.target(), changes, mirror)
 			}
 		}).wait())
-		result, err := pipelines.Job{Source: spanner.source(), Target: stored.target(), Options: []transforms.Option{mirror}}.
+		result, err := pipelines.Job{Database: spanner.Database(), Stream: spanner.Stream(), Emulator: spanner.Addr(), MongoURI: stored.uri, MongoDB: stored.Name()}.
 			Verify(t.Context(), 0, func(d pipelines.Difference) { t.Errorf("%s: %v", runner, d) })
 		if check(t, err); result.Rows == 0 {
 			t.Error("nothing was verified")

@@ -11,11 +11,10 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
 	"github.com/spanbeam/spanbeam/pipelines"
-	"github.com/spanbeam/spanbeam/transforms"
 )
 
 // Tail prints a stream, here a simulated one.
-func ExampleTail() {
+func ExampleJob_Tail() {
 	start := time.Date(2026, time.January, 1, 8, 0, 0, 0, time.UTC)
 	spanner, err := streamtest.Start(streamtest.Config{CreatedAt: start, Retention: time.Since(start) + time.Hour})
 	if err != nil {
@@ -32,13 +31,12 @@ func ExampleTail() {
 	end := spanner.At(start.Add(2 * time.Second)).Commit(parcel(changestreams.Update, "sent"))
 
 	beam.Init()
-	tail := pipelines.Tail{
-		Source:  transforms.Source{Database: spanner.Database(), Stream: spanner.Stream(), Emulator: spanner.Addr()},
-		Options: []transforms.ReadOption{transforms.WithStart(start), transforms.WithEnd(end)},
-		Ordered: true,
-		Format:  pipelines.FormatText,
+	job := pipelines.Job{
+		Database: spanner.Database(), Stream: spanner.Stream(), Emulator: spanner.Addr(),
+		Start: pipelines.Time{At: start}, End: pipelines.Time{At: end},
 	}
-	if err := tail.Run(context.Background(), "prism", os.Stdout); err != nil {
+	how := pipelines.Tail{Ordered: true, Format: pipelines.FormatText}
+	if err := job.Tail(context.Background(), os.Stdout, how); err != nil {
 		log.Print(err)
 	}
 	// Output:

@@ -1,92 +1,141 @@
-// Package pipelines holds ready pipelines, and what an operator does around them:
-// checking, watching, verifying, and handling dead letters. The spanbeam command
-// is a thin layer over it.
+// Package pipelines holds a ready job, and what an operator does around it: checking, watching, verifying, and handling
+// dead letters. Each command of the spanbeam program is a method of [Job].
 package pipelines
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"regexp"
-	"runtime"
-	"strings"
+	"slices"
+	"time"
 
-	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	// The local runners. Import Beam's package for any other.
-	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/runners/direct" //nolint:staticcheck // deprecated, but users name it
-	_ "github.com/apache/beam/sdks/v2/go/pkg/beam/runners/prism"
-
-	"github.com/spanbeam/spanbeam/internal/beamcompat"
-	"github.com/spanbeam/spanbeam/internal/job"
+	"github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/transforms"
 )
 
-// Job is the arguments of [transforms.Replicate].
+//go:generate go test -run TestTheSchemaIsThatOfTheType -write-schema
+
+// Job is a job's settings, as plain data. Each field is a key of a job file and a flag of the spanbeam program, and its
+// comment is the help for both. A zero field means the default.
 type Job struct {
-	Source  transforms.Source
-	Target  transforms.Target
-	Options []transforms.Option
+	// Database is the Spanner database's `path`: projects/P/instances/I/databases/D.
+	Database string `yaml:"database"`
+	// Stream is the change stream's `name`.
+	Stream string `yaml:"stream"`
+	// Start is the first commit `time` to read: RFC 3339, now, or a span ago such as -15m (default now).
+	Start Time `yaml:"start"`
+	// End is the last commit `time` to read (default never).
+	End Time `yaml:"end"`
+	// Lanes is the `number` of parallel readers that share the partitions (default by runner).
+	Lanes int `yaml:"lanes"`
+	// Window is the `duration` after which the partitions are dealt anew (default 2m).
+	Window time.Duration `yaml:"window"`
+	// Heartbeat is the `duration` after which an idle partition reports (default 1s).
+	Heartbeat time.Duration `yaml:"heartbeat"`
+	// Priority is the queries' priority `level`: low, medium or high (default high).
+	Priority string `yaml:"priority"`
+	// DatabaseRole is the `role` for fine-grained access control.
+	DatabaseRole string `yaml:"database-role"`
+	// DirectedReads are the `replicas` to read from, as LOCATION[:read-only|read-write]; with a leading !, to avoid.
+	DirectedReads []string `yaml:"directed-read"`
+	// SpannerEndpoint is a `host:port` in place of spanner.googleapis.com:443.
+	SpannerEndpoint string `yaml:"spanner-endpoint"`
+	// Emulator is the `host:port` of an emulator (default $SPANNER_EMULATOR_HOST).
+	Emulator string `yaml:"emulator"`
+
+	// MongoURI is MongoDB's `URI`, or env:NAME, file:PATH or a Secret Manager version that holds it.
+	MongoURI string `yaml:"mongo-uri"`
+	// MongoDB is the MongoDB `database` (default the one in the URI).
+	MongoDB string `yaml:"mongo-db"`
+	// Name is the `job`'s name (default from the source and the target).
+	Name string `yaml:"name"`
+	// Mode keeps a document for each change or for each row: `log|mirror` (default log).
+	Mode documents.Mode `yaml:"mode"`
+	// Collection is the collection's `name`, which may hold {table}, {stream} and {database}.
+	Collection string `yaml:"collection"`
+
+	// TTL is the documents' `lifetime`, such as 24h, 7d or never; required in log mode.
+	TTL documents.TTL `yaml:"ttl"`
+	// TTLStyle is the `style`: expire-at (the default) stamps each expiry; created-at keeps one lifetime in the index.
+	TTLStyle documents.Pattern `yaml:"ttl-style"`
+	// TTLRules adds a `rule` such as table=Logs,Level=DEBUG:1h; may be repeated, and the first match wins.
+	TTLRules []documents.Rule `yaml:"ttl-rule"`
+	// ChangeTTL applies a changed TTL to stored documents, even if that shortens their life.
+	ChangeTTL bool `yaml:"change-ttl"`
+
+	// Tables keeps only these `tables`.
+	Tables []string `yaml:"table"`
+	// ExcludeTables leaves out these `tables`.
+	ExcludeTables []string `yaml:"exclude-table"`
+	// ModTypes keeps only these `types`: insert, update, delete.
+	ModTypes []changestreams.ModType `yaml:"mod-type"`
+	// ExcludeModTypes leaves out these `types`.
+	ExcludeModTypes []changestreams.ModType `yaml:"exclude-mod-type"`
+	// Columns keeps only these `columns`, as Column or Table.Column.
+	Columns []string `yaml:"column"`
+	// ExcludeColumns leaves out these `columns`.
+	ExcludeColumns []string `yaml:"exclude-column"`
+	// Include is what to keep, as another way to write table, mod-type and column.
+	Include Selection `yaml:"include"`
+	// Exclude is what to leave out, as another way to write exclude-table, exclude-mod-type and exclude-column.
+	Exclude Selection `yaml:"exclude"`
+	// SkipTTLDeletes leaves out the deletes of Spanner's own row deletion policies.
+	SkipTTLDeletes bool `yaml:"skip-ttl-deletes"`
+	// Renames stores a column under another name: `old=new`, where old is Column or Table.Column.
+	Renames map[string]string `yaml:"rename"`
+	// Rules is a YAML `file` of TTL and shaping rules.
+	Rules string `yaml:"rules"`
+
+	// ExactTimestamps stores TIMESTAMP columns as text, to the nanosecond.
+	ExactTimestamps bool `yaml:"exact-timestamps"`
+	// KeyIndex indexes a log by row, for its history.
+	KeyIndex bool `yaml:"key-index"`
+	// NoBackfill does not copy the rows that a mirror's tables already have.
+	NoBackfill bool `yaml:"no-backfill"`
+	// ReplayHorizon is the `duration` for which a mirror remembers a deleted row (default 35d).
+	ReplayHorizon time.Duration `yaml:"replay-horizon"`
+	// MaxRate is the most `changes` that a worker writes a second.
+	MaxRate float64 `yaml:"max-rate"`
+
+	// Rewind moves the saved position back to the start.
+	Rewind bool `yaml:"rewind"`
+	// AcceptGap goes on even if the changes after the saved position have left the stream.
+	AcceptGap bool `yaml:"accept-gap"`
+	// Runner is the `runner`: prism (the default), direct, flink or dataflow. Beam's own flags are accepted too.
+	Runner Runner `yaml:"runner"`
+	// MetricsAddr serves /metrics and /healthz on this `[host:]port`; the host defaults to loopback.
+	MetricsAddr string `yaml:"metrics-addr"`
+	// LogFormat writes the log as `text|json` (default a status line on a terminal, else text).
+	LogFormat LogFormat `yaml:"log-format"`
+	// SkipChecks leaves the checks to the first worker, if only workers can reach the databases.
+	SkipChecks bool `yaml:"skip-checks"`
+	// Verbose shows all of Beam's own log too.
+	Verbose bool `yaml:"verbose"`
+
+	// BeamFlags has the values of Beam's own flags, such as project, by Beam's names. In a file each is a key.
+	// Beam keeps its flags for the whole process.
+	BeamFlags map[string][]string `yaml:"-"`
+
+	options []transforms.Option
 }
 
-// Finding is the result of one check. It has the fields Subject, Detail (what was
-// found), Warning, and Err (what stops the job, and how to mend it).
-type Finding = job.Finding
-
-func (j Job) spec() job.Spec { return job.NewSpec(j.Source, j.Target, j.Options...) }
-
-// Name returns the name under which the job keeps its position and dead letters.
-func (j Job) Name() string { return j.spec().Sink.Job }
-
-// Pipeline builds the job. Call beam.Init first.
-func (j Job) Pipeline() (*beam.Pipeline, error) {
-	return build(func(s beam.Scope) { transforms.Replicate(s, j.Source, j.Target, j.Options...) })
+// Selection names tables, mod types and columns.
+type Selection struct {
+	// Tables are tables' names.
+	Tables []string `yaml:"tables"`
+	// ModTypes are any of insert, update and delete.
+	ModTypes []changestreams.ModType `yaml:"mod-types"`
+	// Columns are each Column or Table.Column.
+	Columns []string `yaml:"columns"`
 }
 
-// Check tests the connections, the stream, the rights, the start and the target, and changes nothing.
-// A job's first worker runs the same checks.
-func (j Job) Check(ctx context.Context) []Finding { return j.spec().Check(ctx, false) }
+// Runner is a Beam runner's name: "prism", "direct", "flink" or "dataflow".
+type Runner string
 
-// build turns a transform's refusal of its settings into an error.
-func build(construct func(beam.Scope)) (p *beam.Pipeline, err error) {
-	defer func() {
-		if refusal := recover(); refusal != nil {
-			var bug runtime.Error
-			if err, _ = refusal.(error); err == nil || errors.As(err, &bug) {
-				panic(refusal)
-			}
-			p = nil
-		}
-	}()
-	p, s := beam.NewPipelineWithRoot()
-	construct(s)
-	return p, nil
-}
+// LogFormat is "text" or "json". A job that has one, and no logger, writes its log so to standard error.
+type LogFormat string
 
-// ownFailure finds the message of one of our DoFns, even in a report that the runner has quoted.
-var ownFailure = regexp.MustCompile(`spanbeam: (.*?)(\n|\\n|$)`)
-
-// Run runs a pipeline to its end, on "prism", "direct" or any other runner that
-// is imported. If one of spanbeam's steps fails, the error is that step's one
-// line, without the runner's report around it.
-func Run(ctx context.Context, runner string, p *beam.Pipeline) (err error) {
-	// Beam refuses an unknown runner, and some values of its flags, by panicking with a text.
-	defer func() {
-		switch refusal := recover().(type) {
-		case nil:
-		case string:
-			err = fmt.Errorf("the %s runner: %s", runner, refusal)
-		default:
-			panic(refusal)
-		}
-	}()
-	if _, err = beam.Run(beamcompat.StartedHere(ctx), runner, p); err == nil {
-		return nil
-	}
-	if found := ownFailure.FindStringSubmatch(err.Error()); found != nil {
-		if found[2] == `\n` {
-			found[1] = strings.ReplaceAll(found[1], `\"`, `"`)
-		}
-		return errors.New(found[1])
-	}
-	return fmt.Errorf("the %s runner: %w", runner, err)
+// With returns the job with what a file cannot hold, such as [transforms.WithLogger], [transforms.WithCredentials] or
+// [transforms.WithStep]. The options are applied after the fields.
+func (j Job) With(options ...transforms.Option) Job {
+	j.options = slices.Concat(j.options, options)
+	return j
 }

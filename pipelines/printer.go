@@ -13,11 +13,12 @@ import (
 	"time"
 
 	"github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/stages"
 	"github.com/spanbeam/spanbeam/internal/terminal"
-	"github.com/spanbeam/spanbeam/transforms"
+	"github.com/spanbeam/spanbeam/internal/words"
 )
 
-// Format is how [Tail] prints.
+// Format is how [Job.Tail] prints.
 type Format string
 
 // The formats.
@@ -30,17 +31,16 @@ const (
 	FormatGraphviz Format = "graphviz"
 )
 
-// ParseFormat reads a format's name, in any letter case.
-func ParseFormat(name string) (Format, error) {
-	switch format := Format(strings.ToLower(strings.TrimSpace(name))); format {
+func parseFormat(format Format) (Format, error) {
+	switch bare := Format(words.Bare(string(format))); bare {
 	case FormatJSON, FormatText, FormatGraphviz:
-		return format, nil
+		return bare, nil
 	case "":
 		return FormatJSON, nil
 	case "dot":
 		return FormatGraphviz, nil
 	default:
-		return "", fmt.Errorf("format %q is not json, text or graphviz", name)
+		return "", fmt.Errorf("format %q is not json, text or graphviz", format)
 	}
 }
 
@@ -63,7 +63,10 @@ type printer struct {
 }
 
 func newPrinter(out io.Writer, format Format) *printer {
-	return &printer{format: format, out: bufio.NewWriterSize(out, 64<<10), changes: map[string]int{}, links: map[[2]string]time.Time{}}
+	return &printer{
+		format: format, out: bufio.NewWriterSize(out, 64<<10), changes: map[string]int{},
+		links: map[[2]string]time.Time{},
+	}
 }
 
 func (p *printer) record(record *changestreams.DataChangeRecord) error {
@@ -91,11 +94,12 @@ func (p *printer) record(record *changestreams.DataChangeRecord) error {
 	return err
 }
 
-func (p *printer) link(link transforms.PartitionLink) error {
+func (p *printer) link(link stages.Link) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.links[[2]string{link.From, link.To}] = link.Time
-	return nil
+	if p.format == FormatGraphviz {
+		p.links[[2]string{link.From, link.To}] = link.Time
+	}
 }
 
 func (p *printer) close() error {
@@ -126,7 +130,8 @@ func (p *printer) draw() {
 		}
 	}
 	for _, link := range links {
-		fmt.Fprintf(p.out, "  p%d -> p%d [label=%q];\n", nodes[link[0]], nodes[link[1]], p.links[link].UTC().Format("15:04:05.000"))
+		fmt.Fprintf(p.out, "  p%d -> p%d [label=%q];\n", nodes[link[0]], nodes[link[1]],
+			p.links[link].UTC().Format("15:04:05.000"))
 	}
 	fmt.Fprintln(p.out, "}")
 }

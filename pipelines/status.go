@@ -6,10 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spanbeam/spanbeam/dao"
 	"github.com/spanbeam/spanbeam/documents"
-	"github.com/spanbeam/spanbeam/internal/job"
-	"github.com/spanbeam/spanbeam/transforms"
+	"github.com/spanbeam/spanbeam/internal/mongodb/state"
+	"github.com/spanbeam/spanbeam/internal/reconcile"
+	"github.com/spanbeam/spanbeam/internal/settings"
 )
 
 // Status is what a job has saved about itself.
@@ -38,56 +38,58 @@ func (s Status) Lag() time.Duration { return max(s.Now.Sub(s.Time), 0) }
 // RetentionLeft returns how long the job can stand still before changes are lost. It is negative once they are.
 func (s Status) RetentionLeft() time.Duration { return s.Retention - s.Lag() }
 
-// Statuses returns the status of the jobs that write to target. The name, and the
-// Database and Stream of source, narrow them down if they are set. The rest of
-// source says how to reach Spanner.
-func Statuses(ctx context.Context, source transforms.Source, target transforms.Target, name string) ([]Status, error) {
-	connection, err := target.Reach(ctx)
+// Statuses returns the status of the jobs that write to the job's target. Its name, database and stream narrow them
+// down if they are set.
+func (j Job) Statuses(ctx context.Context) ([]Status, error) {
+	job, db, err := j.openTarget(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer connection.Close()
-	positions, err := connection.Positions(ctx)
+	defer db.Close()
+	store := state.Of(db)
+	positions, err := store.Positions(ctx)
 	if err != nil {
 		return nil, err
 	}
-	source = source.Normalized()
+	source, name := job.Read.Source, job.Name()
 	var statuses []Status
 	for _, position := range positions {
-		own := source
+		own := &job.Read.Source
 		own.Database, own.Stream = path.Dir(string(position.Source)), path.Base(string(position.Source))
 		if name != "" && name != position.Job || source.Database != "" && source.Database != own.Database ||
 			source.Stream != "" && !strings.EqualFold(source.Stream, own.Stream) {
 			continue
 		}
 		status := Status{Position: position, Now: time.Now()}
-		if status.DeadLetters, err = connection.CountDeadLetters(ctx, position.Job); err != nil {
-			return nil, err
-		}
-		marks, err := connection.Backfills(ctx, position.Job)
+		status.DeadLetters, err = store.CountDeadLetters(ctx, position.Job)
 		if err != nil {
 			return nil, err
 		}
-		for _, mark := range marks {
-			if len(mark.Columns) > 0 {
-				status.Backfills = append(status.Backfills, BackfillStatus{mark.Table, mark.Rows, mark.Done && !mark.Since.Before(job.Covered(position))})
+		backfills, err := store.Backfills(ctx, position.Job)
+		if err != nil {
+			return nil, err
+		}
+		for _, progress := range backfills {
+			if len(progress.Columns) > 0 {
+				done := progress.Done && reconcile.StillValid(progress, position.CompleteSince())
+				status.Backfills = append(status.Backfills, BackfillStatus{progress.Table, progress.Rows, done})
 			}
 		}
-		status.SpannerErr = status.askSpanner(ctx, own)
+		status.SpannerErr = status.askSpanner(ctx, job)
 		statuses = append(statuses, status)
 	}
 	return statuses, nil
 }
 
-func (s *Status) askSpanner(ctx context.Context, source dao.Config) error {
-	stream, err := job.Read{Source: source}.Open(ctx)
+func (s *Status) askSpanner(ctx context.Context, job settings.Job) error {
+	spanner, err := job.OpenSpanner(ctx)
 	if err != nil {
 		return err
 	}
-	defer stream.Close()
-	now, err := stream.Now(ctx)
+	defer spanner.Close()
+	now, err := spanner.Now(ctx)
 	if err == nil {
-		s.Now, s.Retention = now, stream.Stream().Retention
+		s.Now, s.Retention = now, spanner.Stream().Retention
 	}
 	return err
 }

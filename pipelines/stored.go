@@ -7,16 +7,32 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
-	"github.com/spanbeam/spanbeam/internal/job"
-	"github.com/spanbeam/spanbeam/transforms"
+	"github.com/spanbeam/spanbeam/internal/mongodb/query"
+	"github.com/spanbeam/spanbeam/internal/mongodb/state"
+	"github.com/spanbeam/spanbeam/internal/mongodb/writer"
 )
 
-// History yields a log's documents for one row or one span of time, in commit
-// order and always through an index. One row's need [transforms.WithKeyIndex].
-// The layout is the job's, of which Collection and ExactTimestamps matter.
-func History(ctx context.Context, target transforms.Target, layout documents.Layout, query documents.HistoryQuery) iter.Seq2[bson.Raw, error] {
-	return connected(ctx, target, func(c *job.Connection) iter.Seq2[bson.Raw, error] { return c.History(ctx, layout, query) })
+// History yields a log's documents for one row or one span of time, in commit order and always through an index.
+// One row's need [Job].KeyIndex. The job's database and stream, if set, are the default for the query's source.
+func (j Job) History(ctx context.Context, q documents.HistoryQuery) iter.Seq2[bson.Raw, error] {
+	return func(yield func(bson.Raw, error) bool) {
+		if err := q.Validate(); err != nil {
+			yield(nil, invalid(err))
+			return
+		}
+		job, db, err := j.openTarget(ctx)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		defer db.Close()
+		if source := job.Read.Source; q.Source == "" && source.Database != "" && source.Stream != "" {
+			q.Source = changestreams.NewSource(source.Database, source.Stream)
+		}
+		query.Log{DB: db, Layout: job.Sink.Layout}.History(ctx, q)(yield)
+	}
 }
 
 // StoredDeadLetter is a dead letter as the target keeps it.
@@ -26,49 +42,40 @@ type StoredDeadLetter struct {
 	documents.DeadLetter
 }
 
-// DeadLetters yields the dead letters of the named job, or of all jobs for "", in commit order.
-func DeadLetters(ctx context.Context, target transforms.Target, name string) iter.Seq2[StoredDeadLetter, error] {
-	return connected(ctx, target, func(c *job.Connection) iter.Seq2[StoredDeadLetter, error] {
-		return func(yield func(StoredDeadLetter, error) bool) {
-			for letter, err := range c.DeadLetters(ctx, name) {
-				if !yield(StoredDeadLetter{letter.ID, letter.Job, letter.At, letter.DeadLetter}, err) {
-					return
-				}
+// DeadLetters yields the dead letters in the job's target, in commit order. If the job has a name, only its own.
+func (j Job) DeadLetters(ctx context.Context) iter.Seq2[StoredDeadLetter, error] {
+	return func(yield func(StoredDeadLetter, error) bool) {
+		job, db, err := j.openTarget(ctx)
+		if err != nil {
+			yield(StoredDeadLetter{}, err)
+			return
+		}
+		defer db.Close()
+		for letter, err := range state.Of(db).DeadLetters(ctx, job.Name()) {
+			if !yield(StoredDeadLetter{letter.ID, letter.Sink.Job, letter.StoredAt, letter.DeadLetter}, err) {
+				return
 			}
 		}
-	})
+	}
 }
 
-// ReplayDeadLetters writes dead letters again, as their job would have, and deletes
-// those that are now stored. With no ids it takes all that [DeadLetters] would yield.
-func ReplayDeadLetters(ctx context.Context, target transforms.Target, name string, ids ...string) (stored, stillRefused int, err error) {
-	connection, err := target.Reach(ctx)
+// ReplayDeadLetters writes dead letters again, as their job would have, and deletes those that are now stored.
+// With no ids it takes all that [Job.DeadLetters] would yield.
+func (j Job) ReplayDeadLetters(ctx context.Context, ids ...string) (stored, stillRefused int, err error) {
+	job, db, err := j.openTarget(ctx)
 	if err != nil {
 		return 0, 0, err
 	}
-	defer connection.Close()
-	return connection.ReplayDeadLetters(ctx, name, ids...)
+	defer db.Close()
+	return writer.Replay(ctx, db, job.Name(), ids...)
 }
 
-// DeleteDeadLetters gives dead letters up. With no ids it takes all that [DeadLetters] would yield.
-func DeleteDeadLetters(ctx context.Context, target transforms.Target, name string, ids ...string) (deleted int64, err error) {
-	connection, err := target.Reach(ctx)
+// DeleteDeadLetters gives dead letters up. With no ids it takes all that [Job.DeadLetters] would yield.
+func (j Job) DeleteDeadLetters(ctx context.Context, ids ...string) (deleted int64, err error) {
+	job, db, err := j.openTarget(ctx)
 	if err != nil {
 		return 0, err
 	}
-	defer connection.Close()
-	return connection.DeleteDeadLetters(ctx, name, ids...)
-}
-
-func connected[T any](ctx context.Context, target transforms.Target, list func(*job.Connection) iter.Seq2[T, error]) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		connection, err := target.Reach(ctx)
-		if err != nil {
-			var none T
-			yield(none, err)
-			return
-		}
-		defer connection.Close()
-		list(connection)(yield)
-	}
+	defer db.Close()
+	return state.Of(db).DeleteDeadLetters(ctx, job.Name(), ids...)
 }

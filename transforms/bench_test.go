@@ -13,6 +13,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/benchtest"
 )
 
@@ -30,7 +31,9 @@ func countTransaction(Transaction) { counted.Add(1) }
 // BenchmarkThroughBeam reads a backlog on Prism. Its figures include the runner and the simulator's sending.
 func BenchmarkThroughBeam(b *testing.B) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	server, source := simulate(b, streamtest.Config{Partitions: 4, WireOnly: true})
+	server := testenv.Must(streamtest.Start(streamtest.Config{Partitions: 4, WireOnly: true}))
+	defer server.Close()
+	source := Source{Database: server.Database(), Stream: server.Stream(), Emulator: server.Addr()}
 	start, end := server.Now(), server.Now()
 	for id := range int64(benchtest.Records) {
 		end = server.Commit(benchtest.Record(id))
@@ -52,7 +55,7 @@ func BenchmarkThroughBeam(b *testing.B) {
 				p, s := beam.NewPipelineWithRoot()
 				consume(s, ReadChangeStream(s, source, WithStart(start), WithEnd(end)))
 				_, err := prism.Execute(b.Context(), p)
-				check(b, err)
+				testenv.Check(b, err)
 				return int(counted.Swap(0))
 			})
 		})

@@ -16,6 +16,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 var (
@@ -38,7 +39,6 @@ func postpone(at beam.EventTime, c changestreams.Change) (beam.EventTime, change
 	return at.Add(time.Hour), c
 }
 
-// A value, not a pointer, so that it is not taken for one of this package's own.
 type timerFn struct {
 	Seen  state.Value[int]
 	Later timers.EventTime
@@ -56,7 +56,8 @@ func TestStepsThatAPositionCouldOvertakeAreRefused(t *testing.T) {
 	type step = func(beam.Scope, beam.PCollection) beam.PCollection
 	grouped := func(windows *window.Fn) step {
 		return func(s beam.Scope, changes beam.PCollection) beam.PCollection {
-			return beam.ParDo(s, countGroup, beam.GroupByKey(s, beam.AddFixedKey(s, beam.WindowInto(s, windows, changes))))
+			return beam.ParDo(s, countGroup,
+				beam.GroupByKey(s, beam.AddFixedKey(s, beam.WindowInto(s, windows, changes))))
 		}
 	}
 	for name, c := range map[string]struct {
@@ -71,18 +72,22 @@ func TestStepsThatAPositionCouldOvertakeAreRefused(t *testing.T) {
 			grouped(window.NewFixedWindows(time.Second))(s, c)
 			return grouped(window.NewFixedWindows(time.Minute))(s, c)
 		}, "not all of one size"},
-		"new event times, fused": {func(s beam.Scope, c beam.PCollection) beam.PCollection { return beam.ParDo(s, postpone, c) }, ""},
+		"new event times, fused": {func(s beam.Scope, c beam.PCollection) beam.PCollection {
+			return beam.ParDo(s, postpone, c)
+		}, ""},
 		"new event times, shuffled": {func(s beam.Scope, c beam.PCollection) beam.PCollection {
 			return beam.Reshuffle(s, beam.ParDo(s, postpone, c))
 		}, "postpone sets event times"},
 		"timers": {func(s beam.Scope, c beam.PCollection) beam.PCollection {
-			return beam.ParDo(s, timerFn{state.MakeValueState[int]("seen"), timers.InEventTime("later")}, beam.AddFixedKey(s, c))
+			return beam.ParDo(s, timerFn{state.MakeValueState[int]("seen"), timers.InEventTime("later")},
+				beam.AddFixedKey(s, c))
 		}, "uses timers"},
 	} {
 		got := refusal(func(s beam.Scope) {
-			Resumable(s, anySource, MongoPositions(anyTarget), "job", func(s beam.Scope, stream *Stream) []beam.PCollection {
-				return []beam.PCollection{c.step(s, Changes(s, stream.Records()))}
-			})
+			Resumable(s, anySource, MongoPositions(anyTarget), "job",
+				func(s beam.Scope, stream *Stream) []beam.PCollection {
+					return []beam.PCollection{c.step(s, Changes(s, stream.Records()))}
+				})
 		})
 		if !strings.Contains(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
@@ -101,8 +106,13 @@ func TestSettingsThatCannotBeRightAreRefused(t *testing.T) {
 		want  string
 		build func(beam.Scope)
 	}{
-		{"return its sinks' outputs", resumable("job", func(_ beam.Scope, stream *Stream) []beam.PCollection { stream.Lanes(); return nil })},
-		{"must consume the stream", resumable("job", func(s beam.Scope, _ *Stream) []beam.PCollection { return []beam.PCollection{beam.Impulse(s)} })},
+		{
+			"return its sinks' outputs",
+			resumable("job", func(_ beam.Scope, stream *Stream) []beam.PCollection { stream.Lanes(); return nil }),
+		},
+		{"must consume the stream", resumable("job", func(s beam.Scope, _ *Stream) []beam.PCollection {
+			return []beam.PCollection{beam.Impulse(s)}
+		})},
 		{"the job's name", resumable(" ", nil)},
 		{"only Resumable and Replicate", read(WithRewind())},
 		{"lanes, not 0", read(WithLanes(0))},
@@ -126,19 +136,22 @@ func TestNoPasswordEntersTheGraph(t *testing.T) {
 	Replicate(s, anySource, target, WithMode(documents.Mirror))
 	Resumable(s, anySource, MongoPositions(target), "job", func(s beam.Scope, stream *Stream) []beam.PCollection {
 		changes, ttl := Changes(s, stream.Records()), WithTTL(documents.Never())
-		return []beam.PCollection{WriteMongo(s, target, changes, ttl).Done, WriteDocuments(s, target, "own", changes, ttl).Done}
+		return []beam.PCollection{
+			WriteMongo(s, target, changes, ttl).Done, WriteDocuments(s, target, "own", changes, ttl).Done,
+		}
 	})
 	edges, _, err := p.Build()
-	check(t, err)
+	testenv.Check(t, err)
 	sawTarget := false
 	for _, edge := range edges {
 		if edge.DoFn != nil {
 			encoded, err := graphx.EncodeMultiEdge(edge)
-			check(t, err)
+			testenv.Check(t, err)
 			// This is the text that Beam then puts in base64.
 			text, err := proto.Marshal(encoded)
-			check(t, err)
-			if sawTarget = sawTarget || strings.Contains(string(text), `"URI"`); strings.Contains(string(text), "hunter2") {
+			testenv.Check(t, err)
+			if sawTarget = sawTarget ||
+				strings.Contains(string(text), `"URI"`); strings.Contains(string(text), "hunter2") {
 				t.Errorf("%s holds the password", edge.Name())
 			}
 		}

@@ -40,10 +40,14 @@ func startSpanner() parcels {
 	}
 	status := func(text string) changestreams.Column { return changestreams.Col("Status", changestreams.String(text)) }
 	server.Commit(parcel(changestreams.Insert, 1).New(status("delivered")).Record())
-	start := server.Commit(parcel(changestreams.Insert, 2).New(status("packed")).Key(changestreams.Col("Id", changestreams.Int64(3))).New(status("packed")).Record())
+	start := server.Commit(parcel(changestreams.Insert,
+		2).New(status("packed")).Key(changestreams.Col("Id", changestreams.Int64(3))).New(status("packed")).Record())
 	server.Commit(parcel(changestreams.Update, 2).New(status("sent")).Record())
 	end := server.Commit(parcel(changestreams.Delete, 3).Record())
-	return parcels{server, transforms.Source{Database: server.Database(), Stream: server.Stream(), Emulator: server.Addr()}, start, end}
+	return parcels{
+		server, transforms.Source{Database: server.Database(), Stream: server.Stream(), Emulator: server.Addr()}, start,
+		end,
+	}
 }
 
 // mongoDB is a throwaway server.
@@ -64,7 +68,8 @@ func (m mongoDB) print(collection string, fields bson.M) {
 	client, err := mongo.Connect(options.Client().ApplyURI(m.URI()))
 	exitOn(err)
 	defer func() { exitOn(client.Disconnect(ctx)) }()
-	cursor, err := client.Database("shop").Collection(collection).Find(ctx, bson.M{}, options.Find().SetSort(bson.M{"_id": 1}).SetProjection(fields))
+	cursor, err := client.Database("shop").Collection(collection).Find(ctx, bson.M{},
+		options.Find().SetSort(bson.M{"_id": 1}).SetProjection(fields))
 	exitOn(err)
 	for cursor.Next(ctx) {
 		text, err := bson.MarshalExtJSON(cursor.Current, false, false)

@@ -50,7 +50,9 @@ func ExampleReplicate() {
 		transforms.WithStart(spanner.start), transforms.WithEnd(spanner.end),
 		transforms.WithTTL(documents.ExpireAfter(24*time.Hour)),
 		transforms.WithShape(documents.Shape{ExcludeModTypes: []changestreams.ModType{changestreams.Delete}}),
-		transforms.WithStep(func(s beam.Scope, changes beam.PCollection) beam.PCollection { return beam.ParDo(s, shout, changes) }))
+		transforms.WithStep(func(s beam.Scope, changes beam.PCollection) beam.PCollection {
+			return beam.ParDo(s, shout, changes)
+		}))
 	run(p)
 
 	mongo.print("changes_live", bson.M{"_id": 0, "modType": 1, "keys": 1, "new": 1})
@@ -66,7 +68,8 @@ func ExampleReplicate_mirror() {
 	defer mongo.Stop()
 
 	p, s := beam.NewPipelineWithRoot()
-	transforms.Replicate(s, spanner.source, mongo.target, transforms.WithMode(documents.Mirror), transforms.WithEnd(spanner.Now()))
+	transforms.Replicate(s, spanner.source, mongo.target, transforms.WithMode(documents.Mirror),
+		transforms.WithEnd(spanner.Now()))
 	run(p)
 
 	mongo.print("Parcels_live", bson.M{"Status": 1})
@@ -80,7 +83,8 @@ func ExampleReadChangeStream() {
 	defer spanner.Close()
 
 	p, s := beam.NewPipelineWithRoot()
-	stream := transforms.ReadChangeStream(s, spanner.source, transforms.WithStart(spanner.start), transforms.WithEnd(spanner.end))
+	stream := transforms.ReadChangeStream(s, spanner.source, transforms.WithStart(spanner.start),
+		transforms.WithEnd(spanner.end))
 	beam.ParDo(s, printChange, transforms.Changes(s, stream.Records()))
 	run(p)
 	// Unordered output:
@@ -123,7 +127,8 @@ func ExampleOrderByKey() {
 	defer spanner.Close()
 
 	p, s := beam.NewPipelineWithRoot()
-	stream := transforms.ReadChangeStream(s, spanner.source, transforms.WithStart(spanner.start), transforms.WithEnd(spanner.end))
+	stream := transforms.ReadChangeStream(s, spanner.source, transforms.WithStart(spanner.start),
+		transforms.WithEnd(spanner.end))
 	beam.ParDo(s, printChange, transforms.OrderByKey(s, stream, transforms.Changes(s, stream.Records())))
 	run(p)
 	// Output:
@@ -138,7 +143,8 @@ func ExampleGroupTransactions() {
 	defer spanner.Close()
 
 	p, s := beam.NewPipelineWithRoot()
-	stream := transforms.ReadChangeStream(s, spanner.source, transforms.WithStart(spanner.start), transforms.WithEnd(spanner.end))
+	stream := transforms.ReadChangeStream(s, spanner.source, transforms.WithStart(spanner.start),
+		transforms.WithEnd(spanner.end))
 	beam.ParDo0(s, printTransaction, transforms.GroupTransactions(s, stream, stream.Lanes()...))
 	run(p)
 	// Output:
@@ -153,9 +159,11 @@ func ExampleBackfill() {
 	defer mongo.Stop()
 
 	p, s := beam.NewPipelineWithRoot()
-	stream := transforms.ReadChangeStream(s, spanner.source, transforms.WithStart(spanner.start), transforms.WithEnd(spanner.end))
+	stream := transforms.ReadChangeStream(s, spanner.source, transforms.WithStart(spanner.start),
+		transforms.WithEnd(spanner.end))
 	for _, changes := range append(transforms.Backfill(s, stream), transforms.Changes(s, stream.Records())) {
-		transforms.WriteMongo(s, mongo.target, changes, transforms.WithMode(documents.Mirror), transforms.WithCollection("copy_{table}"))
+		transforms.WriteMongo(s, mongo.target, changes, transforms.WithMode(documents.Mirror),
+			transforms.WithCollection("copy_{table}"))
 	}
 	run(p)
 
@@ -175,8 +183,11 @@ func ExampleWriteDocuments() {
 	defer mongo.Stop()
 
 	p, s := beam.NewPipelineWithRoot()
-	ttl := documents.ExpireAfter(time.Hour).With(documents.Rule{Column: "page", Value: "/checkout", Lifetime: documents.Forever})
-	transforms.WriteDocuments(s, mongo.target, "visits", beam.Create(s, Visit{"a", "/"}, Visit{"b", "/checkout"}), transforms.WithTTL(ttl))
+	ttl := documents.ExpireAfter(time.Hour).With(documents.Rule{
+		Column: "page", Value: "/checkout", Lifetime: documents.Forever,
+	})
+	transforms.WriteDocuments(s, mongo.target, "visits", beam.Create(s, Visit{"a", "/"}, Visit{"b", "/checkout"}),
+		transforms.WithTTL(ttl))
 	run(p)
 
 	mongo.print("visits", bson.M{"expires": bson.M{"$toBool": "$expireAt"}})

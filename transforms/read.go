@@ -6,19 +6,21 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
+	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
-	"github.com/spanbeam/spanbeam/internal/job"
+	"github.com/spanbeam/spanbeam/internal/settings"
+	"github.com/spanbeam/spanbeam/internal/stages"
 )
 
-// Stream is a change stream being read. Its lanes join the pipeline when one of its methods first needs them.
-type Stream struct {
-	scope beam.Scope
-	read  job.Read
-	plan  beam.PCollection
+func init() { register.Function1x1(publicLink) }
 
-	lanes, links      []beam.PCollection
-	records, progress beam.PCollection
+// Stream is a change stream being read.
+type Stream struct {
+	scope   beam.Scope
+	stream  *stages.Stream
+	records beam.PCollection
 }
 
 // PartitionLink says that key ranges passed from one partition to another: in a split, a merge or a move.
@@ -33,39 +35,28 @@ type PartitionLink struct {
 // behind the watermark. Like any PCollection the output has no order: see
 // [OrderByKey]. The read saves no position of its own: see [Resumable].
 func ReadChangeStream(s beam.Scope, source Source, options ...ReadOption) *Stream {
-	read := job.NewRead(source, options...)
-	if read.Rewind || read.AcceptGap {
-		must("ReadChangeStream", errors.New("WithRewind and WithAcceptGap concern a saved position, which only Resumable and Replicate have"))
+	d := settings.Apply(settings.NewDraft(source, settings.Target{}), options)
+	if d.Read.Rewind || d.Read.AcceptGap {
+		must("ReadChangeStream", errors.New(
+			"WithRewind and WithAcceptGap concern a saved position, which only Resumable and Replicate have"))
 	}
-	must("ReadChangeStream", read.Validate())
+	must("ReadChangeStream", d.Read.Validate())
 	s = s.Scope(beamcompat.ScopePrefix + "Read")
-	return newStream(s, read, nil, beam.Impulse(s))
-}
-
-// newStream plans a read that starts once trigger has its one element.
-func newStream(s beam.Scope, read job.Read, store *encodedStore, trigger beam.PCollection) *Stream {
-	return &Stream{
-		scope: s, read: read,
-		plan: beam.ParDo(s.Scope("Plan"), &planFn{Read: read, Store: store}, trigger),
-	}
+	return &Stream{scope: s, stream: stages.Read(s, d.Finish())}
 }
 
 // Lanes returns a PCollection<changestreams.DataChangeRecord> for each lane.
 //
 // Steps applied to each lane run fused with it: records are never encoded, and a
 // slow step slows the read. Prism has no such back-pressure across a Flatten.
-func (st *Stream) Lanes() []beam.PCollection {
-	if st.lanes != nil {
-		return st.lanes
+func (st *Stream) Lanes() []beam.PCollection { return st.stream.Lanes() }
+
+// Apply adds a step to each of [Stream.Lanes], and returns its outputs.
+func (st *Stream) Apply(step func(beam.Scope, beam.PCollection) beam.PCollection) (outputs []beam.PCollection) {
+	for lane, records := range st.Lanes() {
+		outputs = append(outputs, step(st.scope.Scope(fmt.Sprint("Lane", lane, "Step")), records))
 	}
-	var ticks []beam.PCollection
-	for lane := range st.read.Lanes {
-		s := laneScope(st.scope, lane)
-		records, links, laneTicks := beam.ParDo3(s, &laneFn{Source: st.read.Source, Stop: st.read.Stop}, beam.ParDo(s, &assignLaneFn{Lane: lane}, st.plan))
-		st.lanes, st.links, ticks = append(st.lanes, records), append(st.links, links), append(ticks, laneTicks)
-	}
-	st.progress = trackProgress(st.scope, ticks)
-	return st.lanes
+	return outputs
 }
 
 // Records returns all lanes as one PCollection<changestreams.DataChangeRecord>.
@@ -78,13 +69,29 @@ func (st *Stream) Records() beam.PCollection {
 
 // Links returns the partitions' history as a PCollection<PartitionLink>. A link may come more than once.
 func (st *Stream) Links() beam.PCollection {
-	st.Lanes()
-	return beam.Flatten(st.scope.Scope("Links"), st.links...)
+	s := st.scope.Scope("Links")
+	return beam.ParDo(s, publicLink, beam.Flatten(s, st.stream.Links()...))
 }
 
-func (st *Stream) progressReports() beam.PCollection {
-	st.Lanes()
-	return st.progress
+func publicLink(link stages.Link) PartitionLink { return PartitionLink(link) }
+
+// Changes turns a PCollection<changestreams.DataChangeRecord> into a PCollection<changestreams.Change>, with one
+// element for each changed row.
+func Changes(s beam.Scope, records beam.PCollection) beam.PCollection {
+	return stages.Changes(s, records)
 }
 
-func laneScope(s beam.Scope, lane int) beam.Scope { return s.Scope(fmt.Sprintf("Lane%d", lane)) }
+// Reshape applies a shape to a PCollection<changestreams.Change>. No change's identity is altered.
+func Reshape(s beam.Scope, shape documents.Shape, changes beam.PCollection) beam.PCollection {
+	must("Reshape", shape.Validate())
+	return stages.Reshape(s, shape, changes)
+}
+
+// Backfill reads the tables and columns that a stream watches, beside the stream and at low priority. It returns a
+// PCollection<changestreams.Change> of snapshots for each lane, among which the tables are shared.
+//
+// Each row is read no earlier than the stream's start and is versioned at its read time, so a mirror that gets both
+// the rows and the stream ends up right. This reads every table on every run; [Replicate] remembers which are done.
+func Backfill(s beam.Scope, stream *Stream) []beam.PCollection {
+	return stages.Backfill(s.Scope(beamcompat.ScopePrefix+"Backfill"), stream.stream)
+}

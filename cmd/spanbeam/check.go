@@ -1,44 +1,35 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/spanbeam/spanbeam/internal/job"
+	"github.com/spanbeam/spanbeam/internal/terminal"
+	"github.com/spanbeam/spanbeam/pipelines"
 )
 
 func checkCommand() *cobra.Command {
-	var flags runFlags
-	command := &cobra.Command{
+	return withJob(&cobra.Command{
 		Use:   "check [the flags of run]",
 		Short: "Test whether a job would start, and change nothing",
-		Args:  noArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			replication, err := flags.prepare(command)
-			if err != nil {
-				return err
-			}
-			findings := replication.Check(command.Context())
-			if err := flags.runner.reachJobServer(); err != nil {
-				findings = append(findings, job.Finding{Subject: "runner", Err: err})
-			}
-			var rows [][]string
-			for _, finding := range findings {
-				verdict, text := "ok", finding.Detail
-				if finding.Err != nil {
-					verdict, text = "FAIL", oneLine(finding.Err)
-				} else if finding.Warning != "" {
-					verdict, text = "warn", finding.Warning
-				}
-				rows = append(rows, []string{verdict, finding.Subject, text})
-			}
-			if err := printTable(rows); err != nil || job.FirstFailure(findings) == nil {
-				return failed(err)
-			}
-			return failed(errors.New("the job would not start"))
-		},
+	}, check, slices.Concat(sourceKeys, targetKeys, []string{"mode", "ttl", "start"})...)
+}
+
+func check(ctx context.Context, job pipelines.Job) error {
+	findings, err := job.Check(ctx)
+	var rows [][]string
+	for _, finding := range findings {
+		verdict, text := "ok", finding.Detail
+		if finding.Err != nil {
+			verdict, text, err = "FAIL", oneLine(finding.Err), errors.New("the job would not start")
+		} else if finding.Warning != "" {
+			verdict, text = "warn", finding.Warning
+		}
+		rows = append(rows, []string{verdict, finding.Subject, text})
 	}
-	flags.register(command, "database", "stream", "mode", "ttl", "start")
-	return command
+	return cmp.Or(terminal.PrintTable(rows), err)
 }

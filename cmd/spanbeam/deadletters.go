@@ -3,15 +3,15 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/spanbeam/spanbeam/internal/job"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 	"github.com/spanbeam/spanbeam/pipelines"
 )
 
@@ -26,35 +26,25 @@ func deadLettersCommand() *cobra.Command {
 }
 
 func listLettersCommand(use string) *cobra.Command {
-	var flags runFlags
 	var asJSON bool
-	command := &cobra.Command{
-		Use:   use + " --mongo-uri URI --mongo-db DB",
-		Short: "Print dead letters, oldest first",
-		Args:  noArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			if err := flags.requireTarget(); err != nil {
-				return err
-			}
-			return failed(listLetters(command.Context(), &flags.jobFlags, asJSON))
-		},
-	}
+	command := &cobra.Command{Use: use + " --mongo-uri URI --mongo-db DB", Short: "Print dead letters, oldest first"}
 	command.Flags().BoolVar(&asJSON, "json", false, "print one JSON object for each, with its values")
-	flags.register(command, "name")
-	return command
+	return withJob(command, func(ctx context.Context, job pipelines.Job) error { return listLetters(ctx, job, asJSON) },
+		targetKeys...)
 }
 
-func listLetters(ctx context.Context, flags *jobFlags, asJSON bool) error {
+func listLetters(ctx context.Context, job pipelines.Job, asJSON bool) error {
 	var rows [][]string
 	count := 0
-	for letter, err := range pipelines.DeadLetters(ctx, flags.target, flags.name) {
+	for letter, err := range job.DeadLetters(ctx) {
 		if err == nil && asJSON {
 			err = printLetter(letter)
 		}
 		if err != nil {
 			return err
 		}
-		if count++; asJSON {
+		count++
+		if asJSON {
 			continue
 		}
 		if count == 1 {
@@ -65,18 +55,21 @@ func listLetters(ctx context.Context, flags *jobFlags, asJSON bool) error {
 		if letter.Document != nil {
 			change = "a document for " + letter.Collection
 		}
-		rows = append(rows, []string{letter.ID, letter.Job, job.Stamp(c.CommitTimestamp), change, letter.Reason})
+		rows = append(rows, []string{
+			letter.ID, letter.Job, terminal.FormatTime(c.CommitTimestamp), change, letter.Reason,
+		})
 	}
 	if count == 0 {
 		fmt.Fprintln(os.Stderr, "no dead letters")
 	}
-	return printTable(rows)
+	return terminal.PrintTable(rows)
 }
 
 func printLetter(letter pipelines.StoredDeadLetter) (err error) {
 	var document []byte
 	if letter.Document != nil {
-		if document, err = bson.MarshalExtJSON(bson.Raw(letter.Document), false, false); err != nil {
+		document, err = bson.MarshalExtJSON(bson.Raw(letter.Document), false, false)
+		if err != nil {
 			return err
 		}
 	}
@@ -99,29 +92,23 @@ func printLetter(letter pipelines.StoredDeadLetter) (err error) {
 	})
 }
 
-func letterAction(verb, short string, act func(ctx context.Context, flags *jobFlags, ids []string) error) *cobra.Command {
-	var flags runFlags
+func letterAction(verb, short string, act func(context.Context, pipelines.Job, []string) error) *cobra.Command {
 	var all bool
 	command := &cobra.Command{
-		Use:   verb + " --mongo-uri URI --mongo-db DB (ID... | --all)",
-		Short: short,
-		RunE: func(command *cobra.Command, ids []string) error {
-			if ids = names(ids); all == (len(ids) > 0) {
-				return errors.New("give either the ids of dead letters or --all")
-			}
-			if err := flags.requireTarget(); err != nil {
-				return err
-			}
-			return failed(act(command.Context(), &flags.jobFlags, ids))
-		},
+		Use: verb + " --mongo-uri URI --mongo-db DB (ID... | --all)", Short: short, Args: cobra.ArbitraryArgs,
 	}
 	command.Flags().BoolVar(&all, "all", false, "all dead letters, or with --name all of that job's")
-	flags.register(command, "name")
-	return command
+	return withJob(command, func(ctx context.Context, job pipelines.Job) error {
+		ids := strings.Fields(strings.Join(command.Flags().Args(), " "))
+		if all == (len(ids) > 0) {
+			return wrongUsage("give either the ids of dead letters or --all")
+		}
+		return act(ctx, job, ids)
+	}, targetKeys...)
 }
 
-func replayLetters(ctx context.Context, flags *jobFlags, ids []string) error {
-	stored, refused, err := pipelines.ReplayDeadLetters(ctx, flags.target, flags.name, ids...)
+func replayLetters(ctx context.Context, job pipelines.Job, ids []string) error {
+	stored, refused, err := job.ReplayDeadLetters(ctx, ids...)
 	switch {
 	case err != nil:
 		return err
@@ -132,8 +119,8 @@ func replayLetters(ctx context.Context, flags *jobFlags, ids []string) error {
 	return unknownIDs(len(ids) - stored)
 }
 
-func deleteLetters(ctx context.Context, flags *jobFlags, ids []string) error {
-	deleted, err := pipelines.DeleteDeadLetters(ctx, flags.target, flags.name, ids...)
+func deleteLetters(ctx context.Context, job pipelines.Job, ids []string) error {
+	deleted, err := job.DeleteDeadLetters(ctx, ids...)
 	if err != nil {
 		return err
 	}

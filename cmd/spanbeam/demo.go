@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spanbeam/spanbeam/internal/demo"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 )
 
 func demoCommand() *cobra.Command {
@@ -15,8 +16,8 @@ func demoCommand() *cobra.Command {
 		Short: "See it work, with a simulated Spanner and a throwaway MongoDB",
 		Args:  noArgs,
 		RunE: func(*cobra.Command, []string) error {
-			initBeam(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})), slog.DiscardHandler)
-			return failed(demo.Run(stopOnSignal(func() {}), wordWrapper{os.Stdout}))
+			initBeam(slog.DiscardHandler)
+			return failed(demo.Run(stopOnSignal(func() {}), terminal.WordWrapper{File: os.Stdout}))
 		},
 	}
 }

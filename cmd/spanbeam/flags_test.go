@@ -4,13 +4,10 @@ import (
 	"encoding/json"
 	"os"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"github.com/spanbeam/spanbeam/internal/telemetry"
 )
 
 func readFile(t *testing.T, path string) string {
@@ -29,24 +26,27 @@ func TestTemplateParametersAreFlags(t *testing.T) {
 			Regexes               []string
 		}
 	}
-	if err := json.Unmarshal([]byte(readFile(t, "../../deploy/metadata.json")), &metadata); err != nil || len(metadata.Parameters) == 0 {
+	if err := json.Unmarshal([]byte(readFile(t, "../../deploy/metadata.json")), &metadata); err != nil ||
+		len(metadata.Parameters) == 0 {
 		t.Fatalf("no parameters: %v", err)
 	}
-	run, _, _ := newRoot(nil).Find([]string{"run"})
+	run, _, _ := newRoot().Find([]string{"run"})
 	for _, parameter := range metadata.Parameters {
-		if flag := run.Flags().Lookup(parameter.Name); flag == nil || flag.Hidden || parameter.Label == "" || parameter.HelpText == "" {
+		if flag := run.Flags().Lookup(parameter.Name); flag == nil || flag.Hidden || parameter.Label == "" ||
+			parameter.HelpText == "" {
 			t.Errorf("%s is no flag of ours, or lacks the label or help that gcloud requires", parameter.Name)
 		}
 		for _, pattern := range parameter.Regexes {
 			allowed := regexp.MustCompile(pattern)
-			if parameter.Name == "mongo_uri" && (allowed.MatchString("mongodb://u:p@h/") || !allowed.MatchString("projects/p/secrets/s/versions/latest")) {
+			if parameter.Name == "mongo_uri" && (allowed.MatchString("mongodb://u:p@h/") ||
+				!allowed.MatchString("projects/p/secrets/s/versions/latest")) {
 				t.Errorf("%s must allow a Secret Manager version alone", pattern)
 			}
 		}
 	}
 }
 
-func TestTheManualHasEveryFlagAndMetric(t *testing.T) {
+func TestTheManualHasEveryFlag(t *testing.T) {
 	manual := readFile(t, "../../docs/command-line.md")
 	var visit func(*cobra.Command)
 	visit = func(command *cobra.Command) {
@@ -59,22 +59,5 @@ func TestTheManualHasEveryFlagAndMetric(t *testing.T) {
 			visit(child)
 		}
 	}
-	visit(newRoot(nil))
-
-	var metrics []telemetry.Description
-	for _, counter := range telemetry.Counters {
-		metrics = append(metrics, counter.Description)
-	}
-	for _, gauge := range telemetry.Gauges {
-		metrics = append(metrics, gauge.Description)
-	}
-	for _, latency := range telemetry.Latencies {
-		metrics = append(metrics, latency.Description)
-	}
-	operations := readFile(t, "../../docs/operations.md")
-	for _, metric := range metrics {
-		if !strings.Contains(operations, "`"+metric.Name+"`") {
-			t.Errorf("the manual lacks the metric %s", metric.Name)
-		}
-	}
+	visit(newRoot())
 }

@@ -7,7 +7,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -15,10 +14,6 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"github.com/spanbeam/spanbeam/internal/mongostore"
-	"github.com/spanbeam/spanbeam/internal/terminal"
-	"github.com/spanbeam/spanbeam/pipelines"
 )
 
 // Exit statuses.
@@ -27,20 +22,10 @@ const (
 	exitUsage  = 2
 )
 
-// failure is an error of a command that was used rightly. Any other is wrong usage.
-type failure struct{ error }
-
-func failed(err error) error {
-	if err == nil {
-		return nil
-	}
-	return failure{err}
-}
-
-func main() { os.Exit(execute(os.Args[1:], pipelines.Run)) }
+func main() { os.Exit(execute(os.Args[1:])) }
 
 // execute returns the exit status.
-func execute(args []string, submit submitter) int {
+func execute(args []string) int {
 	if hasFlag(args, "--worker") {
 		// A remote runner has started us as its worker. Init serves it, and exits.
 		flag.Parse()
@@ -50,7 +35,7 @@ func execute(args []string, submit submitter) int {
 	if hasFlag(args, "--template_location") && strings.HasPrefix(args[0], "-") {
 		args = append([]string{"run", "--runner=dataflow"}, args...)
 	}
-	root := newRoot(submit)
+	root := newRoot()
 	root.SetArgs(args)
 	command, err := root.ExecuteContextC(context.Background())
 	switch {
@@ -69,7 +54,7 @@ func hasFlag(args []string, name string) bool {
 	return slices.ContainsFunc(args, func(arg string) bool { return arg == name || strings.HasPrefix(arg, name+"=") })
 }
 
-func newRoot(submit submitter) *cobra.Command {
+func newRoot() *cobra.Command {
 	cobra.EnableCommandSorting, cobra.EnableCaseInsensitive = false, true
 	root := &cobra.Command{
 		Use:           "spanbeam",
@@ -84,14 +69,8 @@ func newRoot(submit submitter) *cobra.Command {
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(strings.ToLower(strings.ReplaceAll(name, "_", "-")))
 	})
-	root.AddCommand(demoCommand(), runCommand(submit), tailCommand(), checkCommand(), statusCommand(), verifyCommand(), historyCommand(), deadLettersCommand())
+	root.AddCommand(demoCommand(), runCommand(), tailCommand(), checkCommand(),
+		statusCommand(), verifyCommand(), historyCommand(), deadLettersCommand())
 	setUpUsage(root)
 	return root
-}
-
-var mongoURI = regexp.MustCompile(`(?i)mongodb(\+srv)?://(.*@)?[^\s"]*`)
-
-// oneLine also covers a URI that was given to the wrong flag, and comes back in that flag's error.
-func oneLine(err error) string {
-	return terminal.Plain(mongoURI.ReplaceAllStringFunc(strings.Join(strings.Fields(err.Error()), " "), mongostore.Redact))
 }

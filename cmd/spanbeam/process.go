@@ -12,30 +12,29 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
-	"github.com/spanbeam/spanbeam/internal/logs"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 )
 
-// initBeam keeps our log apart from Beam's own.
-func initBeam(log *slog.Logger, beamLog slog.Handler) {
+// initBeam gives Beam's own log, which is slog's default, a handler apart from the job's.
+func initBeam(beamLog slog.Handler) {
 	beam.Init()
-	logs.Set(log)
 	slog.SetDefault(slog.New(beamLog))
 }
 
-// longestNews is more than any sentence or link in Beam's log, and less than any pipeline.
-const longestNews = 1000
+// maxLogMessage is the length past which one of Beam's messages is a dump of the pipeline.
+const maxLogMessage = 1000
 
 // withoutDumps drops the whole pipeline and job, which Beam logs on submitting them, and runners' stack traces.
 type withoutDumps struct{ slog.Handler }
 
 func (h withoutDumps) Handle(ctx context.Context, record slog.Record) error {
-	if len(record.Message) > longestNews || strings.Contains(strings.TrimSpace(record.Message), "\n") {
+	if len(record.Message) > maxLogMessage || strings.Contains(strings.TrimSpace(record.Message), "\n") {
 		return nil
 	}
 	return h.Handler.Handle(ctx, record)
 }
 
-// echoWithin is how soon another signal is taken for the first: timeout(1), for one, signals both its child and its group.
+// echoWithin is how soon another signal is taken for the first. timeout(1), for one, signals its child twice.
 const echoWithin = 250 * time.Millisecond
 
 // stopOnSignal returns a context that the first SIGINT or SIGTERM ends. The second ends the process.
@@ -52,7 +51,7 @@ func stopOnSignal(onFirst func()) context.Context {
 			<-signals
 		}
 		<-signals
-		if terminalWidth(os.Stderr) > 0 {
+		if terminal.Width(os.Stderr) > 0 {
 			fmt.Fprint(os.Stderr, eraseLine)
 		}
 		fmt.Fprintln(os.Stderr, "spanbeam: stopped at once")

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/spanbeam/spanbeam/internal/job"
 	"github.com/spanbeam/spanbeam/internal/terminal"
+	"github.com/spanbeam/spanbeam/pipelines"
 )
 
 const (
@@ -30,21 +30,19 @@ type screen struct {
 }
 
 // newLog returns the log for standard error, and a screen if that is a terminal on which a status is wanted.
-func newLog(format string, wantStatus bool) (*screen, *slog.Logger, error) {
-	switch format = strings.ToLower(strings.TrimSpace(format)); {
+func newLog(format pipelines.LogFormat, wantStatus bool) (*screen, *slog.Logger) {
+	switch {
 	case format == "json":
-		return nil, slog.New(slog.NewJSONHandler(os.Stderr, nil)), nil
-	case format != "" && format != "text":
-		return nil, nil, fmt.Errorf("--log-format %q is not text or json", format)
+		return nil, slog.New(slog.NewJSONHandler(os.Stderr, nil))
 	case format == "text" || !term.IsTerminal(int(os.Stderr.Fd())) || os.Getenv("TERM") == "dumb":
-		return nil, slog.New(slog.NewTextHandler(os.Stderr, nil)), nil
+		return nil, slog.New(slog.NewTextHandler(os.Stderr, nil))
 	}
 	s := &screen{}
 	log := slog.New(screenHandler{screen: s})
 	if !wantStatus {
-		return nil, log, nil
+		return nil, log
 	}
-	return s, log, nil
+	return s, log
 }
 
 // update prints a line of log, if any, and then the status.
@@ -58,18 +56,19 @@ func (s *screen) update(line string, status *string) {
 }
 
 // showStatus redraws the status until the returned function is called.
-func (s *screen) showStatus(ctx context.Context, spec job.Spec) (hide func()) {
+func (s *screen) showStatus(running *pipelines.Running) (hide func()) {
 	if s == nil {
 		return func() {}
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(context.Background())
 	var drawing sync.WaitGroup
 	drawing.Go(func() {
-		watch := newWatch(ctx, spec)
+		var recent tracker
 		for ticks := time.Tick(redrawEvery); ; {
 			select {
 			case now := <-ticks:
-				s.update("", new(watch.look(takeSample(now)).line(cmp.Or(terminalWidth(os.Stderr), defaultWidth))))
+				status := recent.update(sample{now, running.Progress()})
+				s.update("", new(status.text(cmp.Or(terminal.Width(os.Stderr), defaultWidth))))
 			case <-ctx.Done():
 				s.update("", new(""))
 				return
@@ -99,7 +98,7 @@ func (h screenHandler) Handle(_ context.Context, record slog.Record) error {
 		line += formatAttribute(attribute)
 		return true
 	})
-	h.screen.update(hang(clock, line, terminalWidth(os.Stderr))+"\n", nil)
+	h.screen.update(terminal.WrapIndented(clock, line, terminal.Width(os.Stderr))+"\n", nil)
 	return nil
 }
 

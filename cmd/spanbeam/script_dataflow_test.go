@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -43,7 +44,8 @@ func translateForDataflow(ctx context.Context, runner string, p *beam.Pipeline) 
 	beam.PipelineOptions.LoadOptionsFromFlags(nil)
 	staging := beamValue("staging_location")
 	translated, err := dataflowlib.Translate(ctx, model, &dataflowlib.JobOptions{
-		Name: jobopts.GetJobName(), Streaming: !graph.Bounded(nodes), Options: beam.PipelineOptions.Export(), Worker: *jobopts.WorkerBinary,
+		Name: jobopts.GetJobName(), Streaming: !graph.Bounded(nodes), Options: beam.PipelineOptions.Export(),
+		Worker:  *jobopts.WorkerBinary,
 		Project: beamValue("project"), Region: beamValue("region"), TemplateLocation: beamValue("template_location"),
 	}, staging+"/worker", staging+"/model", "hash")
 	if err != nil {
@@ -55,7 +57,8 @@ func translateForDataflow(ctx context.Context, runner string, p *beam.Pipeline) 
 	job, err := translated.MarshalJSON()
 	steps, stepsErr := stepNames(model)
 	text, textErr := graphText(model)
-	return errors.Join(err, stepsErr, textErr, os.WriteFile("job.json", job, 0o600), os.WriteFile("steps.txt", steps, 0o600), os.WriteFile("graph.txt", text, 0o600))
+	return errors.Join(err, stepsErr, textErr, os.WriteFile("job.json", job, 0o600),
+		os.WriteFile("steps.txt", steps, 0o600), os.WriteFile("graph.txt", text, 0o600))
 }
 
 func stepNames(model *pipepb.Pipeline) ([]byte, error) {
@@ -95,9 +98,13 @@ type workerPool struct {
 	running sync.WaitGroup
 }
 
-func (w *workerPool) StartWorker(_ context.Context, request *fnpb.StartWorkerRequest) (*fnpb.StartWorkerResponse, error) {
-	worker := exec.CommandContext(w.ctx, "spanbeam", "--worker=true", "--id="+request.GetWorkerId(), "--semi_persist_dir="+os.TempDir(),
-		"--logging_endpoint="+request.GetLoggingEndpoint().GetUrl(), "--control_endpoint="+request.GetControlEndpoint().GetUrl())
+func (w *workerPool) StartWorker(
+	_ context.Context, request *fnpb.StartWorkerRequest,
+) (*fnpb.StartWorkerResponse, error) {
+	worker := exec.CommandContext(w.ctx, "spanbeam", "--worker=true", "--id="+request.GetWorkerId(),
+		"--semi_persist_dir="+os.TempDir(),
+		"--logging_endpoint="+request.GetLoggingEndpoint().GetUrl(),
+		"--control_endpoint="+request.GetControlEndpoint().GetUrl())
 	worker.Env = w.env
 	if err := worker.Start(); err != nil {
 		return nil, err
@@ -125,3 +132,5 @@ func (s *script) workers(variables []string) {
 	})
 	s.Setenv("POOL", listener.Addr().String())
 }
+
+func beamValue(name string) string { return flag.Lookup(name).Value.String() }

@@ -46,7 +46,8 @@ func (s *script) mongo(args []string) {
 		var reply struct {
 			Cursor struct{ FirstBatch []json.RawMessage }
 		}
-		s.Check(json.Unmarshal(s.runCommand(s.Getenv("MDB"), fmt.Sprintf(`{"find": %q, "sort": {"_id": 1}, "batchSize": 1000}`, args[1])), &reply))
+		s.Check(json.Unmarshal(s.runCommand(s.Getenv("MDB"),
+			fmt.Sprintf(`{"find": %q, "sort": {"_id": 1}, "batchSize": 1000}`, args[1])), &reply))
 		out := s.Stdout() // replaces the last command's output, even if there is no document
 		for _, document := range reply.Cursor.FirstBatch {
 			fmt.Fprintln(out, string(document))
@@ -83,7 +84,8 @@ func (s *script) securedServer() {
 	s.Check(err)
 	own := &x509.Certificate{
 		Subject: pkix.Name{Organization: []string{"scripts"}}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IsCA: true,
+		BasicConstraintsValid: true,
 	}
 	signed, err := x509.CreateCertificate(rand.Reader, own, own, key.Public(), key)
 	s.Check(err)
@@ -91,10 +93,12 @@ func (s *script) securedServer() {
 	s.Check(err)
 	certificate, memberKey := s.MkAbs("server.pem"), s.MkAbs("member.key")
 	s.Check(os.WriteFile(certificate, slices.Concat(
-		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private})), 0o600))
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}),
+		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private})), 0o600))
 	s.Check(os.WriteFile(memberKey, []byte(rand.Text()), 0o600))
 	// Package mongod starts a server in plain text, so TLS is required only afterwards.
-	s.ownServer("--keyFile", memberKey, "--tlsMode", "preferTLS", "--tlsCertificateKeyFile", certificate, "--tlsCAFile", certificate,
+	s.ownServer("--keyFile", memberKey, "--tlsMode", "preferTLS", "--tlsCertificateKeyFile", certificate, "--tlsCAFile",
+		certificate,
 		"--tlsAllowConnectionsWithoutCertificates")
 	s.Setenv("ADDR", s.server.Addr())
 	s.addUser("root", "root", "admin")
@@ -105,11 +109,13 @@ func (s *script) securedServer() {
 const awkwardPassword = "p@ss/" + password
 
 func (s *script) addUser(name, role, database string) {
-	s.runCommand("admin", fmt.Sprintf(`{"createUser": %q, "pwd": %q, "roles": [{"role": %q, "db": %q}]}`, name, awkwardPassword, role, database))
+	s.runCommand("admin", fmt.Sprintf(`{"createUser": %q, "pwd": %q, "roles": [{"role": %q, "db": %q}]}`, name,
+		awkwardPassword, role, database))
 }
 
 func (s *script) login(name string) string {
-	return fmt.Sprintf("mongodb://%s@%s/?tls=true&tlsCAFile=%s", url.UserPassword(name, awkwardPassword), s.server.Addr(), url.QueryEscape(s.MkAbs("server.pem")))
+	return fmt.Sprintf("mongodb://%s@%s/?tls=true&tlsCAFile=%s", url.UserPassword(name, awkwardPassword),
+		s.server.Addr(), url.QueryEscape(s.MkAbs("server.pem")))
 }
 
 // addRole runs a createRole command whose database is written DATABASE.

@@ -32,7 +32,10 @@ func (s *script) launch(args []string, stdout, stderr string) *process {
 		program, args = args[0], args[1:]
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	p := &process{command: exec.CommandContext(ctx, program, s.expand(args)...), stdout: stdout, stderr: stderr, ended: make(chan struct{})}
+	p := &process{
+		command: exec.CommandContext(ctx, program, s.expand(args)...), stdout: stdout, stderr: stderr,
+		ended: make(chan struct{}),
+	}
 	p.command.Dir, p.command.Env = s.MkAbs("."), s.environment()
 	for name, stream := range map[string]*io.Writer{stdout: &p.command.Stdout, stderr: &p.command.Stderr} {
 		file, err := os.Create(s.MkAbs(name))
@@ -51,7 +54,9 @@ func (s *script) launch(args []string, stdout, stderr string) *process {
 }
 
 func (s *script) environment() []string {
-	return slices.Concat(s.env, []string{"SECRET_URI=" + s.Getenv("SECRET_URI"), "SPANNER_EMULATOR_HOST=" + s.Getenv("SPANNER_EMULATOR_HOST")})
+	return slices.Concat(s.env, []string{
+		"SECRET_URI=" + s.Getenv("SECRET_URI"), "SPANNER_EMULATOR_HOST=" + s.Getenv("SPANNER_EMULATOR_HOST"),
+	})
 }
 
 // finish makes a process's output the script's, and checks what holds for every run.
@@ -75,7 +80,8 @@ func (s *script) exits(args []string) { s.finish(s.launch(args[1:], ".out", ".er
 // refused STATUS PATTERN ARGS... is exits for a run whose whole output is one short line of error.
 func (s *script) refused(args []string) {
 	stdout, stderr := s.finish(s.launch(args[2:], ".out", ".err"), args[0])
-	if stdout != "" || !regexp.MustCompile(`^spanbeam: .{1,400}\n$`).MatchString(stderr) || !regexp.MustCompile(args[1]).MatchString(stderr) {
+	if stdout != "" || !regexp.MustCompile(`^spanbeam: .{1,400}\n$`).MatchString(stderr) ||
+		!regexp.MustCompile(args[1]).MatchString(stderr) {
 		s.Fatalf("want one line that matches %#q", args[1])
 	}
 }
@@ -120,7 +126,8 @@ func (s *script) await(args []string) { s.poll(args[1], func() string { return s
 // signal INT|TERM... signals the background program.
 func (s *script) signal(names []string) {
 	for _, name := range names {
-		s.Check(s.running.command.Process.Signal(map[string]syscall.Signal{"INT": syscall.SIGINT, "TERM": syscall.SIGTERM}[name]))
+		s.Check(s.running.command.Process.Signal(map[string]syscall.Signal{"INT": syscall.SIGINT,
+			"TERM": syscall.SIGTERM}[name]))
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
-	"github.com/spanbeam/spanbeam/internal/job"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 )
 
 func scriptTables() (tables []streamtest.Table) {
@@ -31,9 +31,10 @@ func (s *script) spanner(args []string) {
 		s.Defer(started.Close)
 		s.simulator = started
 		s.Setenv("SPANNER_EMULATOR_HOST", started.Addr())
-		s.Setenv("START", job.Stamp(started.Now()))
+		s.Setenv("START", terminal.FormatTime(started.Now()))
 	case "insert", "update", "delete": // TABLE ID [NAME, with Go's escapes]
-		change := cs.Build(cs.ModType(strings.ToUpper(args[0])), args[1]).Key(cs.Col("Id", cs.Int64(int64(s.number(args[2])))))
+		change := cs.Build(cs.ModType(strings.ToUpper(args[0])),
+			args[1]).Key(cs.Col("Id", cs.Int64(int64(s.number(args[2])))))
 		if len(args) > 3 {
 			name, err := strconv.Unquote(`"` + args[3] + `"`)
 			s.Check(err)
@@ -67,7 +68,7 @@ func (s *script) spanner(args []string) {
 	default:
 		s.Fatalf("no such action")
 	}
-	s.Setenv("END", job.Stamp(s.simulator.Now()))
+	s.Setenv("END", terminal.FormatTime(s.simulator.Now()))
 }
 
 func (s *script) number(text string) int {

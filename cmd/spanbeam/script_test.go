@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
 	"os"
 	"path/filepath"
@@ -8,9 +9,12 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/beamcompat"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
@@ -20,12 +24,19 @@ const password = "HUNTER2"
 func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){
 		"spanbeam": main,
-		"offline":  func() { os.Exit(execute(os.Args[1:], translateForDataflow)) },
+		"offline": func() {
+			beamcompat.Execute = func(ctx context.Context, runner string, p *beam.Pipeline) (beam.PipelineResult,
+				error) {
+				return nil, translateForDataflow(ctx, runner, p)
+			}
+			main()
+		},
 	})
 }
 
 // TestScripts runs testdata/scripts. Their commands are described where the methods of script are.
 func TestScripts(t *testing.T) {
+	testenv.SkipIfQuick(t)
 	// Each script has a database of its own on this server.
 	server, err := mongod.Start(t.Context(), mongod.Options{})
 	if err != nil {
@@ -39,8 +50,10 @@ func TestScripts(t *testing.T) {
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
 	for name, command := range map[string]func(*script, []string){
 		"exits": (*script).exits, "refused": (*script).refused, "until": (*script).until,
-		"start": (*script).start, "await": (*script).await, "signal": (*script).signal, "ends": (*script).ends, "get": (*script).get,
-		"spanner": (*script).spanner, "mongo": (*script).mongo, "workers": (*script).workers, "increasing": (*script).increasing,
+		"start": (*script).start, "await": (*script).await, "signal": (*script).signal, "ends": (*script).ends,
+		"get":     (*script).get,
+		"spanner": (*script).spanner, "mongo": (*script).mongo, "workers": (*script).workers,
+		"increasing": (*script).increasing,
 	} {
 		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
 			if negated {
@@ -52,12 +65,14 @@ func TestScripts(t *testing.T) {
 		}
 	}
 	testscript.Run(t, testscript.Params{
-		Dir: "testdata/scripts", Cmds: commands, RequireExplicitExec: true, UpdateScripts: os.Getenv("UPDATE_SCRIPTS") != "",
+		Dir: "testdata/scripts", Cmds: commands, RequireExplicitExec: true,
+		UpdateScripts: os.Getenv("UPDATE_SCRIPTS") != "",
 		Setup: func(env *testscript.Env) error {
 			env.Vars = append(env.Vars, "URI="+server.URI(), "MDB=db"+rand.Text(), "DEPLOY="+deploy,
 				"DB=projects/test/instances/test/databases/test", "GORACE=atexit_sleep_ms=0 halt_on_error=1",
 				// With these, Google's clients never look for the cloud metadata address.
-				"SPANNER_EMULATOR_HOST=127.0.0.1:1", "GOOGLE_APPLICATION_CREDENTIALS="+filepath.Join(env.WorkDir, "none"))
+				"SPANNER_EMULATOR_HOST=127.0.0.1:1",
+				"GOOGLE_APPLICATION_CREDENTIALS="+filepath.Join(env.WorkDir, "none"))
 			// The demo finds mongod in the user's cache.
 			if cache, err := os.UserCacheDir(); err == nil {
 				env.Vars = append(env.Vars, "XDG_CACHE_HOME="+cache, "HOME="+os.Getenv("HOME"))
@@ -87,7 +102,8 @@ func (s *script) expand(args []string) (expanded []string) {
 		"@target": {"--mongo-uri", s.Getenv("URI"), "--mongo-db", s.Getenv("MDB")},
 		"@span":   {"--start", s.Getenv("START"), "--end", s.Getenv("END")},
 		"@dataflow": {
-			"--runner", "dataflow", "--project", "p", "--region", "r", "--staging_location", "gs://bucket/staging", "--skip-checks",
+			"--runner", "dataflow", "--project", "p", "--region", "r", "--staging_location", "gs://bucket/staging",
+			"--skip-checks",
 		},
 	}
 	for _, arg := range args {
@@ -102,7 +118,8 @@ func (s *script) expand(args []string) (expanded []string) {
 
 // increasing FILE PATTERN fails unless the file has several matches, none before the one above it.
 func (s *script) increasing(args []string) {
-	if found := regexp.MustCompile("(?m)"+args[1]).FindAllString(s.ReadFile(args[0]), -1); len(found) < 2 || !slices.IsSorted(found) {
+	if found := regexp.MustCompile("(?m)"+args[1]).FindAllString(s.ReadFile(args[0]), -1); len(found) < 2 ||
+		!slices.IsSorted(found) {
 		s.Fatalf("out of order: %q", found)
 	}
 }

@@ -4,23 +4,28 @@ import (
 	"testing"
 	"time"
 
-	"github.com/spanbeam/spanbeam/internal/job"
+	"github.com/spanbeam/spanbeam/pipelines"
 )
+
+var noon = time.Date(2027, time.March, 4, 12, 0, 0, 0, time.UTC)
 
 // at is a sample some seconds after noon, of a run that started at 11:00.
 func at(second, secondsBehind int, stored int64) sample {
 	now := noon.Add(time.Duration(second) * time.Second)
-	return sample{at: now, start: noon.Add(-time.Hour), readTo: now.Add(-time.Duration(secondsBehind) * time.Second), stored: stored, partitions: 3}
+	return sample{now, pipelines.Progress{
+		Start: noon.Add(-time.Hour), ReadTo: now.Add(-time.Duration(secondsBehind) * time.Second),
+		Heartbeat: time.Second, Written: stored, Partitions: 3,
+	}}
 }
 
 func backfilling(s sample) sample {
-	s.tablesLeft, s.backfilled = 2, s.stored
+	s.TablesLeft, s.Backfilled = 2, s.Written
 	return s
 }
 
 func TestStatusLine(t *testing.T) {
 	refusing := at(5, 1, 500)
-	refusing.deadLetters = 1
+	refusing.DeadLetters = 1
 	for name, test := range map[string]struct {
 		end          time.Time
 		rows         int64
@@ -45,8 +50,9 @@ func TestStatusLine(t *testing.T) {
 		},
 		"a catch-up counts from where the read fell behind": {
 			samples: []sample{at(0, 0, 0), at(95, 95, 0), at(100, 50, 50)},
-			wide:    "catching up [===============               ] 50%  5.6s left  lag 50s  50 stored  10/s  3 partitions",
-			narrow:  "catching up [=====      ] 50%  5.6s left  lag 50s",
+			wide: "catching up [===============               ] 50%  5.6s left  lag 50s  50 stored  10/s  3 " +
+				"partitions",
+			narrow: "catching up [=====      ] 50%  5.6s left  lag 50s",
 		},
 		"falling further behind has no time left": {
 			samples: []sample{at(0, 1800, 0), at(5, 1802, 50)},
@@ -60,21 +66,22 @@ func TestStatusLine(t *testing.T) {
 		},
 		"backfill": {
 			rows: 1000, samples: []sample{backfilling(at(0, 1, 0)), backfilling(at(5, 1, 100))},
-			wide:   "backfill [===                           ] 10%  45s left  2 tables to go  lag 1.0s  100 stored  20/s  3 partitions",
+			wide: "backfill [===                           ] 10%  45s left  2 tables to go  lag 1.0s  100 stored " +
+				" 20/s  3 partitions",
 			narrow: "backfill [==                      ] 10%  45s left",
 		},
 	} {
-		w := &watch{spec: job.Spec{Read: job.Read{End: test.end, Heartbeat: time.Second}}}
-		w.rowsToBackfill.Store(test.rows)
-		var last glance
+		var recent tracker
+		var last statusLine
 		for _, s := range test.samples {
-			last = w.look(s)
+			s.End, s.RowsToBackfill = test.end, test.rows
+			last = recent.update(s)
 		}
-		if wide, narrow := last.line(160), last.line(50); wide != test.wide || narrow != test.narrow {
+		if wide, narrow := last.text(160), last.text(50); wide != test.wide || narrow != test.narrow {
 			t.Errorf("%s:\n got %q\nwant %q\n got %q\nwant %q", name, wide, test.wide, narrow, test.narrow)
 		}
 		for width := 1; width < 160; width++ {
-			if line := last.line(width); len(line) >= width {
+			if line := last.text(width); len(line) >= width {
 				t.Errorf("%s: %q would wrap in %d columns", name, line, width)
 			}
 		}

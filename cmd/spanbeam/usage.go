@@ -9,21 +9,25 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/spanbeam/spanbeam/internal/terminal"
 )
 
 // setUpUsage fits the help to the terminal, and makes complaints about usage name their cause.
 func setUpUsage(root *cobra.Command) {
-	cobra.AddTemplateFunc("wrappedFlags", func(set *pflag.FlagSet) string { return set.FlagUsagesWrapped(terminalWidth(os.Stdout)) })
+	cobra.AddTemplateFunc("wrappedFlags", func(set *pflag.FlagSet) string {
+		return set.FlagUsagesWrapped(terminal.Width(os.Stdout))
+	})
 	root.SetUsageTemplate(strings.NewReplacer(
 		".LocalFlags.FlagUsages", ".LocalFlags | wrappedFlags",
-		" {{.Short}}", "  {{.Short}}", // the gap that wordWrapper lines up on
+		" {{.Short}}", "  {{.Short}}", // the gap that WordWrapper lines up on
 	).Replace(root.UsageTemplate()))
 	help := root.HelpFunc()
 	root.SetHelpFunc(func(command *cobra.Command, args []string) {
 		var text bytes.Buffer
 		command.SetOut(&text)
 		help(command, args)
-		_, _ = text.WriteTo(wordWrapper{os.Stdout})
+		_, _ = text.WriteTo(terminal.WordWrapper{File: os.Stdout})
 	})
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		var unknown *pflag.NotExistError

@@ -7,9 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"os"
 	"time"
 
-	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
@@ -58,22 +59,32 @@ func run(ctx context.Context, out io.Writer) error {
 	spanner.FillShop(shop, earlierTransactions)
 
 	story := &story{out: out, spanner: spanner, db: client.Database("shop"), start: spanner.Now()}
-	source := transforms.Source{Database: spanner.Database(), Stream: spanner.Stream(), Emulator: spanner.Addr()}
-	target := transforms.Target{URI: server.URI(), Database: story.db.Name()}
-	story.mirror = pipelines.Job{Source: source, Target: target, Options: []transforms.Option{transforms.WithMode(documents.Mirror)}}
+	warnings := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	mirror := pipelines.Job{
+		Database: spanner.Database(), Stream: spanner.Stream(), Emulator: spanner.Addr(),
+		MongoURI: server.URI(), MongoDB: story.db.Name(),
+	}.With(transforms.WithLogger(warnings))
+	log := mirror
+	log.Start, log.TTL = pipelines.Time{At: story.start}, documents.ExpireAfter(lifetime)
+	mirror.Name, mirror.Mode = "mirror", documents.Mirror
+	story.mirror = mirror
 
 	running, ctx := errgroup.WithContext(ctx)
 	stop, stopJobs := context.WithCancel(ctx)
 	defer stopJobs()
-	p, s := beam.NewPipelineWithRoot()
-	transforms.Replicate(s, source, target, transforms.WithStop(stop), transforms.WithStart(story.start), transforms.WithTTL(documents.ExpireAfter(lifetime)))
-	transforms.Replicate(s, source, target, append(story.mirror.Options, transforms.WithStop(stop))...)
-	running.Go(func() error {
-		if err := pipelines.Run(context.WithoutCancel(ctx), "prism", p); err != nil || stop.Err() != nil {
+	for _, job := range []pipelines.Job{mirror, log} {
+		launched, err := job.Launch(stop)
+		if err != nil {
 			return err
 		}
-		return errors.New("the pipeline ended by itself")
-	})
+		story.log = launched
+		running.Go(func() error {
+			if err := launched.Wait(); err != nil || stop.Err() != nil {
+				return err
+			}
+			return errors.New("the pipeline ended by itself")
+		})
+	}
 	running.Go(func() error {
 		defer stopJobs()
 		return story.tell(ctx)
@@ -81,6 +92,7 @@ func run(ctx context.Context, out io.Writer) error {
 	if err := running.Wait(); err != nil {
 		return err
 	}
-	fmt.Fprintln(out, "\nThe pipeline has stopped and everything is cleaned up. For a real database, see: spanbeam run --help")
+	fmt.Fprintln(out, "\nThe pipeline has stopped and everything is cleaned up. For a real database, see: "+
+		"spanbeam run --help")
 	return nil
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
-	"github.com/spanbeam/spanbeam/internal/telemetry"
 	"github.com/spanbeam/spanbeam/pipelines"
 )
 
@@ -27,6 +26,7 @@ type story struct {
 	spanner *streamtest.Server
 	db      *mongo.Database
 	mirror  pipelines.Job
+	log     *pipelines.Running
 	start   time.Time
 }
 
@@ -37,14 +37,15 @@ func (s *story) tell(ctx context.Context) error {
 	defer closeShop()
 	shopOpen.Go(func() { s.spanner.RunShop(trading, shop) })
 
-	s.heading("1. Changes arrive. One Beam pipeline keeps a log of them for %v, and a mirror of the tables.", lifetime)
+	s.heading("1. Changes arrive. One job keeps a log of them for %v, and another a mirror of the tables.", lifetime)
 	if err := s.watchLog(ctx, func(stored int64) bool { return stored >= 500 }); err != nil {
 		return err
 	}
 	parent := s.spanner.Partitions()[0]
 	left, right := s.spanner.Split(parent)
 	s.heading("2. Spanner splits partition %s into %s and %s. The reader follows.", parent, left, right)
-	if err := s.watchLog(ctx, func(stored int64) bool { return stored >= 1000 && telemetry.Splits.Value() > 0 }); err != nil {
+	if err := s.watchLog(ctx,
+		func(stored int64) bool { return stored >= 1000 && s.log.Progress().Splits > 0 }); err != nil {
 		return err
 	}
 	closeShop()
@@ -75,7 +76,8 @@ func (s *story) showMirror(ctx context.Context) error {
 		err = fmt.Errorf("the mirror differs from Spanner in %d rows", result.Differences)
 	}
 	if err == nil {
-		fmt.Fprintf(s.out, "\n   Verified: all %d rows of %d tables match Spanner, those from before the job started too.\n", result.Rows, result.Tables)
+		fmt.Fprintf(s.out, "\n   Verified: all %d rows of %d tables match Spanner, "+
+			"those from before the job started too.\n", result.Rows, result.Tables)
 	}
 	return err
 }
@@ -85,12 +87,13 @@ func (s *story) awaitMirror(ctx context.Context, until time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for ; ; time.Sleep(100 * time.Millisecond) {
-		statuses, err := pipelines.Statuses(ctx, s.mirror.Source, s.mirror.Target, s.mirror.Name())
+		statuses, err := s.mirror.Statuses(ctx)
 		if err != nil {
 			return fmt.Errorf("waiting for the mirror: %w", err)
 		}
 		for _, status := range statuses {
-			done := slices.DeleteFunc(status.Backfills, func(table pipelines.BackfillStatus) bool { return !table.Done })
+			done := slices.DeleteFunc(status.Backfills,
+				func(table pipelines.BackfillStatus) bool { return !table.Done })
 			if len(done) == len(streamtest.ShopTables()) && status.Time.After(until) {
 				return nil
 			}
@@ -116,8 +119,11 @@ func (s *story) watchLog(ctx context.Context, wanted func(stored int64) bool) er
 		if err != nil {
 			return err
 		}
-		committed := slices.DeleteFunc(s.spanner.Changes(), func(c changestreams.Change) bool { return c.CommitTimestamp.Before(s.start) })
-		fmt.Fprintf(s.out, "  %5d committed, %4d in the log, partitions: %d\n", len(committed), stored, len(s.spanner.Partitions()))
+		committed := slices.DeleteFunc(s.spanner.Changes(), func(c changestreams.Change) bool {
+			return c.CommitTimestamp.Before(s.start)
+		})
+		fmt.Fprintf(s.out, "  %5d committed, %4d in the log, partitions: %d\n", len(committed), stored,
+			len(s.spanner.Partitions()))
 		if wanted(stored) {
 			return nil
 		}
@@ -136,7 +142,8 @@ func (s *story) show(ctx context.Context, collection string, filter bson.D) erro
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(s.out, "   %-20s  %s\n", field.Key, strings.TrimSuffix(strings.TrimPrefix(string(text), `{"":`), "}"))
+		fmt.Fprintf(s.out, "   %-20s  %s\n", field.Key,
+			strings.TrimSuffix(strings.TrimPrefix(string(text), `{"":`), "}"))
 	}
 	return nil
 }

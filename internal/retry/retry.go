@@ -50,7 +50,7 @@ func UntilAvailable[T any](
 ) (T, error) {
 	client := outage.NewClient()
 	defer client.Close()
-	failures := 0
+	failures, began := 0, time.Now()
 	return Do(ctx, Unlimited, isTransient, func() (T, error) {
 		result, err := operation()
 		switch {
@@ -58,7 +58,8 @@ func UntilAvailable[T any](
 			client.Answered()
 		case ctx.Err() == nil && isTransient(err):
 			failures++
-			client.Failed(err, failures)
+			// One attempt that took long to fail says as much as several.
+			client.Failed(err, failures+int(time.Since(began)/time.Second))
 		}
 		return result, err
 	})

@@ -4,18 +4,22 @@ package secrets
 
 import (
 	"context"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
 	"strings"
-	"sync"
 	"unicode/utf8"
 
 	secretmanager "cloud.google.com/go/secretmanager/apiv1"
 	"cloud.google.com/go/secretmanager/apiv1/secretmanagerpb"
 	"google.golang.org/api/option"
+
+	"github.com/spanbeam/spanbeam/internal/local"
 )
 
 // Kind is where a reference points.
@@ -33,10 +37,12 @@ const (
 )
 
 var (
-	secretName   = regexp.MustCompile(`^projects/[^/\s]+(/locations/([a-z0-9-]+))?/secrets/[\w-]+(/versions/[\w-]+)?$`)
+	secretName = regexp.MustCompile(
+		`^projects/[^/\s]+(/locations/([a-z0-9-]+))?/secrets/[\w-]+(/versions/[\w-]+)?$`)
 	variableName = regexp.MustCompile(`^\w+$`)
 
-	held sync.Map // id -> secret
+	// heldKey makes a held secret's reference the same each time, and yet say nothing about the secret.
+	heldKey = []byte(rand.Text())
 	// secretManagerOptions are for tests.
 	secretManagerOptions []option.ClientOption
 )
@@ -64,9 +70,11 @@ func Parse(reference string) (Kind, string) {
 
 // Hold keeps a secret in this process, and returns a reference that only this process can resolve.
 func Hold(secret string) string {
-	id := rand.Text()
-	held.Store(id, secret)
-	return string(Held) + ":" + id
+	sum := hmac.New(sha256.New, heldKey)
+	sum.Write([]byte(secret))
+	ref := local.Ref[string](hex.EncodeToString(sum.Sum(nil)))
+	ref.GetOrCreate(func() string { return secret })
+	return string(Held) + ":" + string(ref)
 }
 
 // Validate refuses a reference that is likely to be the secret itself, as env:$URI gives.
@@ -117,10 +125,11 @@ func fetch(ctx context.Context, kind Kind, name string) (string, error) {
 	case SecretManager:
 		return accessSecret(ctx, name)
 	case Held:
-		if secret, ok := held.Load(name); ok {
-			return secret.(string), nil
+		if secret, ok := local.Ref[string](name).Get(); ok {
+			return secret, nil
 		}
-		return "", errors.New("a password in the URI stays in the launching process: give workers env:NAME, file:PATH or a Secret Manager version")
+		return "", errors.New("a password in the URI stays in the launching process: " +
+			"give workers env:NAME, file:PATH or a Secret Manager version")
 	default:
 		return name, nil
 	}

@@ -94,12 +94,15 @@ type fakeManager struct {
 	versions map[string]string
 }
 
-func (m fakeManager) AccessSecretVersion(_ context.Context, request *secretmanagerpb.AccessSecretVersionRequest) (*secretmanagerpb.AccessSecretVersionResponse, error) {
+func (m fakeManager) AccessSecretVersion(
+	_ context.Context, request *secretmanagerpb.AccessSecretVersionRequest,
+) (*secretmanagerpb.AccessSecretVersionResponse, error) {
 	text, found := m.versions[request.GetName()]
 	if !found {
 		return nil, status.Error(codes.PermissionDenied, "denied, or it may not exist")
 	}
-	return &secretmanagerpb.AccessSecretVersionResponse{Payload: &secretmanagerpb.SecretPayload{Data: []byte(text)}}, nil
+	return &secretmanagerpb.AccessSecretVersionResponse{Payload: &secretmanagerpb.SecretPayload{Data: []byte(text)}},
+		nil
 }
 
 func TestSecretManager(t *testing.T) {
@@ -118,7 +121,8 @@ func TestSecretManager(t *testing.T) {
 	defer server.Stop()
 	secretManagerOptions = []option.ClientOption{
 		option.WithEndpoint("passthrough:///" + listener.Addr().String()), option.WithoutAuthentication(),
-		option.WithGRPCDialOption(grpc.WithTransportCredentials(insecure.NewCredentials())), option.WithGRPCDialOption(grpc.WithNoProxy()),
+		option.WithGRPCDialOption(grpc.WithTransportCredentials(insecure.NewCredentials())),
+		option.WithGRPCDialOption(grpc.WithNoProxy()),
 	}
 
 	resolves(t, "projects/p/secrets/pinned/versions/3")
@@ -126,5 +130,6 @@ func TestSecretManager(t *testing.T) {
 	resolves(t, "projects/p/secrets/mongo-uri")
 	resolves(t, "projects/p/locations/eu-1/secrets/near/versions/live")
 	refused(t, "projects/p/secrets/blank", "is empty")
-	refused(t, "projects/p/secrets/pinned", "reading projects/p/secrets/pinned/versions/latest (needs roles/secretmanager.secretAccessor)")
+	refused(t, "projects/p/secrets/pinned",
+		"reading projects/p/secrets/pinned/versions/latest (needs roles/secretmanager.secretAccessor)")
 }

@@ -1,5 +1,3 @@
-// Package telemetry reports each figure twice: as a Beam metric, which runners
-// show, and in this process, for the status line and Prometheus.
 package telemetry
 
 import (
@@ -9,55 +7,32 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/prometheus/client_golang/prometheus"
 )
 
-// Namespace is that of all our Beam metrics.
-const Namespace = "spanbeam"
+type metric interface {
+	describe() description
+	collect(chan<- prometheus.Metric)
+}
 
-// All metrics, by kind.
-var (
-	Counters  []*Counter
-	Gauges    []*Gauge
-	Latencies []*Latency
-)
+type description struct{ name, help string }
 
-// The metrics.
-var (
-	Records      = newCounter("records", "Data change records read.")
-	Heartbeats   = newCounter("heartbeats", "Heartbeat records read.")
-	Splits       = newCounter("splits", "Partition splits followed.")
-	Merges       = newCounter("merges", "Partition merges followed.")
-	Queries      = newCounter("queries", "Change stream queries opened.")
-	Retries      = newCounter("retries", "Change stream queries that had to be opened again.")
-	Backfilled   = newCounter("backfilled", "Rows read by the backfill.")
-	Written      = newCounter("written", "Changes that MongoDB has acknowledged.")
-	Repeated     = newCounter("repeated", "Changes that were stored already.")
-	DeadLettered = newCounter("dead_lettered", "Changes stored as dead letters.")
+func (d description) describe() description { return d }
 
-	Partitions    = newGauge("live_partitions", "Partitions being read.", sum)
-	TablesLeft    = newGauge("backfill_tables_left", "Tables that the backfill has yet to read.", sum)
-	Watermark     = newGauge("watermark_ms", "The time up to which every change was read, since 1970.", least)
-	Position      = newGauge("position_ms", "The saved position, since 1970.", least)
-	RetentionLeft = newGauge("retention_left_seconds", "Time until retention overtakes the read.", least)
-	Start         = newGauge("start_ms", "Where this run started to read, since 1970.", least)
-
-	CommitToEmit   = newLatency("commit_to_emit_ms", "From a commit until its record is emitted.")
-	CommitToStored = newLatency("commit_to_stored_ms", "From a commit until MongoDB acknowledges it.")
-)
-
-// Description names a metric.
-type Description struct{ Name, Help string }
+func (d description) forPrometheus(suffix string) *prometheus.Desc {
+	return prometheus.NewDesc(Namespace+"_"+d.name+suffix, d.help, nil, nil)
+}
 
 // Counter only rises.
 type Counter struct {
-	Description
+	description
 	beam  beam.Counter
 	total atomic.Int64
 }
 
-func newCounter(name, help string) *Counter {
-	c := &Counter{Description: Description{name, help}, beam: beam.NewCounter(Namespace, name)}
-	Counters = append(Counters, c)
+func (j *Job) counter(name, help string) *Counter {
+	c := &Counter{description: description{name, help}, beam: beam.NewCounter(Namespace, name)}
+	j.metrics = append(j.metrics, c)
 	return c
 }
 
@@ -72,9 +47,13 @@ func (c *Counter) Add(ctx context.Context, n int64) {
 // Value returns this process's total.
 func (c *Counter) Value() int64 { return c.total.Load() }
 
+func (c *Counter) collect(out chan<- prometheus.Metric) {
+	out <- prometheus.MustNewConstMetric(c.forPrometheus("_total"), prometheus.CounterValue, float64(c.Value()))
+}
+
 // Gauge has a value for each lane.
 type Gauge struct {
-	Description
+	description
 	beam    beam.Gauge
 	combine func(a, b int64) int64
 
@@ -86,9 +65,10 @@ type Gauge struct {
 func sum(a, b int64) int64   { return a + b }
 func least(a, b int64) int64 { return min(a, b) }
 
-func newGauge(name, help string, combine func(a, b int64) int64) *Gauge {
-	g := &Gauge{Description: Description{name, help}, beam: beam.NewGauge(Namespace, name), combine: combine, byLane: map[int]int64{}}
-	Gauges = append(Gauges, g)
+func (j *Job) gauge(name, help string, combine func(a, b int64) int64) *Gauge {
+	g := &Gauge{description: description{name, help}, beam: beam.NewGauge(Namespace, name), combine: combine}
+	g.byLane = map[int]int64{}
+	j.metrics = append(j.metrics, g)
 	return g
 }
 
@@ -128,16 +108,22 @@ func (g *Gauge) combined() (value int64, reported bool) {
 	return value, reported
 }
 
+func (g *Gauge) collect(out chan<- prometheus.Metric) {
+	if value, reported := g.Value(); reported {
+		out <- prometheus.MustNewConstMetric(g.forPrometheus(""), prometheus.GaugeValue, float64(value))
+	}
+}
+
 // Latency is sampled once a batch.
 type Latency struct {
-	Description
+	description
 	beam          beam.Distribution
 	samples, took atomic.Int64
 }
 
-func newLatency(name, help string) *Latency {
-	l := &Latency{Description: Description{name, help}, beam: beam.NewDistribution(Namespace, name)}
-	Latencies = append(Latencies, l)
+func (j *Job) latency(name, help string) *Latency {
+	l := &Latency{description: description{name, help}, beam: beam.NewDistribution(Namespace, name)}
+	j.metrics = append(j.metrics, l)
 	return l
 }
 
@@ -149,7 +135,7 @@ func (l *Latency) Observe(ctx context.Context, took time.Duration) {
 	l.took.Add(took.Microseconds())
 }
 
-// Value returns how many samples this process has, and their sum in milliseconds.
-func (l *Latency) Value() (samples int64, milliseconds float64) {
-	return l.samples.Load(), float64(l.took.Load()) / 1000
+func (l *Latency) collect(out chan<- prometheus.Metric) {
+	out <- prometheus.MustNewConstSummary(l.forPrometheus(""), uint64(l.samples.Load()), float64(l.took.Load())/1000,
+		nil)
 }

@@ -2,9 +2,13 @@
 package terminal
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
+
+	"github.com/dustin/go-humanize"
 )
 
 const shownTokenEnd = 10
@@ -23,4 +27,33 @@ func ShortToken(token string) string {
 		return token
 	}
 	return token[:shownTokenEnd] + "..." + token[len(token)-shownTokenEnd:]
+}
+
+// Brief writes a length of time with at most two units.
+func Brief(d time.Duration) string {
+	switch {
+	case d < 0:
+		return "-" + Brief(-d)
+	case d < 10*time.Second:
+		return fmt.Sprintf("%.1fs", d.Seconds())
+	case d < time.Minute:
+		return fmt.Sprintf("%ds", d/time.Second)
+	case d < time.Hour:
+		return fmt.Sprintf("%dm%02ds", d/time.Minute, d%time.Minute/time.Second)
+	case d < 24*time.Hour:
+		return fmt.Sprintf("%dh%02dm", d/time.Hour, d%time.Hour/time.Minute)
+	default:
+		return fmt.Sprintf("%dd%02dh", d/(24*time.Hour), d%(24*time.Hour)/time.Hour)
+	}
+}
+
+// FormatTime writes a time for messages, in a form that can be given back as a start.
+func FormatTime(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.999999Z") }
+
+// Count writes a number with commas, and its noun.
+func Count(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return humanize.Comma(n) + " " + noun
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/bench/internal/contest"
 	"github.com/spanbeam/spanbeam/changestreams"
-	"github.com/spanbeam/spanbeam/internal/bsondoc"
+	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 )
 
 const (

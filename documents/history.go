@@ -1,0 +1,39 @@
+package documents
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spanbeam/spanbeam/changestreams"
+)
+
+// HistoryQuery selects log documents: those of one row, or all of a time span.
+type HistoryQuery struct {
+	// Source narrows a log that several streams share, and fills in the collection's name.
+	Source changestreams.Source
+	// Table may be empty where there is no key.
+	Table string
+	// Key is a row's whole key, under the names that its documents have.
+	Key changestreams.Row
+	// KeyText is Key as a person types it: "42", "Shop=7,Id=42" or a JSON object.
+	KeyText string
+	// Since and Until are inclusive. Zero is no bound.
+	Since, Until time.Time
+	// Limit keeps the first so many documents. Zero is all.
+	Limit int
+}
+
+// Validate reports the first thing wrong with q.
+func (q HistoryQuery) Validate() error {
+	switch {
+	case len(q.Key) > 0 && q.KeyText != "":
+		return errors.New("give the key once, as columns or as text")
+	case q.Table == "" && (len(q.Key) > 0 || q.KeyText != ""):
+		return errors.New("a key needs its table")
+	case !q.Until.IsZero() && q.Until.Before(q.Since):
+		return errors.New("the span ends before it starts")
+	case q.Limit < 0:
+		return errors.New("the limit cannot be negative")
+	}
+	return nil
+}

@@ -1,0 +1,65 @@
+package documents
+
+import (
+	"context"
+	"time"
+
+	"github.com/spanbeam/spanbeam/changestreams"
+)
+
+// Position is how far a job has come.
+type Position struct {
+	Job    string
+	Source changestreams.Source
+	// Epoch rises with each rewind, which fences older runs.
+	Epoch int64
+	// Start is the job's first start.
+	Start time.Time
+	// Time is exact to the nanosecond. Every change before it is stored, but for Gaps.
+	Time time.Time
+	Gaps []Gap
+	// Filter says which tables and mod types the job keeps, if not all. A run with another raises Epoch.
+	Filter string
+	// Lanes is for display only: a restart deals the partitions anew.
+	Lanes   []LaneStatus
+	SavedAt time.Time
+}
+
+// Gap is a span whose changes had left the stream's retention before they were read.
+type Gap struct {
+	From, To time.Time
+}
+
+// LaneStatus is a lane's last report.
+type LaneStatus struct {
+	Lane int
+	Time time.Time
+	// Laggard is the partition that holds the lane back.
+	Laggard    string
+	Partitions int
+}
+
+// CompleteSince returns since when the job has had every change.
+func (p Position) CompleteSince() time.Time {
+	since := p.Start
+	for _, gap := range p.Gaps {
+		if gap.To.After(since) {
+			since = gap.To
+		}
+	}
+	return since
+}
+
+// PositionStore keeps jobs' positions.
+//
+// A store travels to the workers as JSON, so it must be a struct, registered with beam.RegisterType, that holds no
+// credentials. It must keep times to the nanosecond. An error fails the bundle, so it should retry transient ones.
+type PositionStore interface {
+	// Load returns the job's position, and whether it has one.
+	Load(ctx context.Context, job string) (Position, bool, error)
+	// Begin stores p if its job has no position or one of a lower epoch, and otherwise does nothing.
+	Begin(ctx context.Context, p Position) error
+	// Advance raises the stored time to p.Time, never lowering it, and may keep p.Lanes. A stalled job sends the zero
+	// time. If the stored epoch is not p.Epoch, it returns [ErrFenced].
+	Advance(ctx context.Context, p Position) error
+}

@@ -1,0 +1,77 @@
+package beamcompat
+
+import (
+	"errors"
+	"regexp"
+	"strings"
+
+	"github.com/spanbeam/spanbeam/documents"
+)
+
+// A runner passes a DoFn's error on as text, inside pages of its own report. Ours are marked, so that they can be
+// picked out again.
+
+// knownErrors keep their identity across a runner, since each one's text is part of the message.
+var knownErrors = []struct {
+	err    error
+	option string
+}{
+	{documents.ErrFenced, ""},
+	{documents.ErrChangesGone, "transforms.WithAcceptGap"},
+	{documents.ErrNameTaken, "transforms.WithName"},
+	{documents.ErrShortensTTL, "transforms.WithTTLChange"},
+	{documents.ErrNoDatabase, "transforms.Target.Database"},
+	{documents.ErrCannotBackfill, "transforms.WithoutBackfill"},
+}
+
+type failure struct{ cause error }
+
+func (f failure) Error() string {
+	text := "spanbeam: " + strings.Join(strings.Fields(f.cause.Error()), " ") + "\n"
+	for _, known := range knownErrors {
+		if known.option != "" && errors.Is(f.cause, known.err) {
+			text += "See " + known.option + ".\n"
+		}
+	}
+	return text
+}
+
+func (f failure) Unwrap() error { return f.cause }
+
+// Failure marks an error that a DoFn of ours returns. It leaves nil as it is.
+func Failure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure{err}
+}
+
+// marked finds a failure, even in a report that the runner has quoted.
+var marked = regexp.MustCompile(`spanbeam: (.*?)(\n|\\n|$)`)
+
+// reported is a failure as it came back from a runner.
+type reported string
+
+func (r reported) Error() string { return string(r) }
+
+func (r reported) Is(target error) bool {
+	for _, known := range knownErrors {
+		if known.err == target { //nolint:errorlint // this is what errors.Is calls
+			return strings.Contains(string(r), target.Error())
+		}
+	}
+	return false
+}
+
+// causeOf returns the failure in a runner's report, or nil.
+func causeOf(report error) error {
+	found := marked.FindStringSubmatch(report.Error())
+	switch {
+	case found == nil:
+		return nil
+	case found[2] == `\n`:
+		return reported(strings.ReplaceAll(found[1], `\"`, `"`))
+	default:
+		return reported(found[1])
+	}
+}

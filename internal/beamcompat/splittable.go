@@ -1,0 +1,93 @@
+package beamcompat
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
+)
+
+func init() { beam.RegisterType(reflect.TypeFor[*Watermark]()) }
+
+// Watermark is in milliseconds since 1970. A runner reads it from another goroutine.
+type Watermark struct{ milliseconds atomic.Int64 }
+
+// CurrentWatermark implements sdf.WatermarkEstimator.
+func (w *Watermark) CurrentWatermark() time.Time { return time.UnixMilli(w.milliseconds.Load()) }
+
+// Splittable is the part of a splittable DoFn that Beam dictates, for one whose element is a []byte.
+// The DoFn adds CreateInitialRestriction, InitialWatermarkEstimatorState and ProcessElement.
+type Splittable struct {
+	// watermark is a field since the direct runner panics if ProcessElement takes one. There it stays nil.
+	watermark *Watermark
+}
+
+// Run calls turn once, with a context that stop ends, and tells the runner whether any work is left.
+// The direct runner ignores a request to be called again, so there Run takes turns until the work is done.
+func (fn *Splittable) Run(
+	ctx, stop context.Context, t *Tracker, turn func(context.Context) error,
+) (sdf.ProcessContinuation, error) {
+	direct := OnDirectRunner(ctx)
+	if fn.watermark == nil && !direct {
+		return sdf.StopProcessing(),
+			errors.New("this runner has no watermarks, and is not the direct runner as we know it")
+	}
+	joined, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(stop, cancel)()
+	var err error
+	for again := !t.IsDone(); again; again = direct && err == nil && !t.IsDone() && ctx.Err() == nil {
+		err = turn(joined)
+		if stop.Err() != nil && (err == nil || errors.Is(err, context.Canceled)) {
+			err = nil
+			t.Finish()
+		}
+	}
+	// To stop with work left raises no error, so only a finished tracker may.
+	err = cmp.Or(err, ctx.Err())
+	if err != nil || t.IsDone() {
+		return sdf.StopProcessing(), err
+	}
+	return sdf.ResumeProcessingIn(0), nil
+}
+
+// AdvanceWatermark promises that nothing earlier will be emitted.
+func (fn *Splittable) AdvanceWatermark(to time.Time) {
+	if fn.watermark != nil {
+		fn.watermark.milliseconds.Store(max(fn.watermark.milliseconds.Load(), to.UnixMilli()))
+	}
+}
+
+// SplitRestriction keeps the restriction whole.
+func (fn *Splittable) SplitRestriction(_ []byte, whole Restriction) []Restriction {
+	return []Restriction{whole}
+}
+
+// RestrictionSize is the backlog.
+func (fn *Splittable) RestrictionSize(_ []byte, left Restriction) float64 { return left.Backlog }
+
+// CreateTracker implements a splittable DoFn.
+func (fn *Splittable) CreateTracker(left Restriction) *Tracker { return &Tracker{left: left} }
+
+// TruncateRestriction is called on a drain. What it cuts off lies beyond the saved position, so the next run reads it.
+func (fn *Splittable) TruncateRestriction(t *Tracker, _ []byte) Restriction {
+	if left := t.Current(); left.Bounded {
+		return left
+	}
+	return Restriction{Done: true, Bounded: true}
+}
+
+// CreateWatermarkEstimator implements a splittable DoFn.
+func (fn *Splittable) CreateWatermarkEstimator(milliseconds int64) *Watermark {
+	fn.watermark = &Watermark{}
+	fn.watermark.milliseconds.Store(milliseconds)
+	return fn.watermark
+}
+
+// WatermarkEstimatorState implements a splittable DoFn.
+func (fn *Splittable) WatermarkEstimatorState(w *Watermark) int64 { return w.milliseconds.Load() }

@@ -1,0 +1,99 @@
+package bsondoc
+
+import (
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/spanbeam/spanbeam/changestreams"
+)
+
+// The fields of a log document that queries name.
+const (
+	FieldSource     = "source"
+	FieldTable      = "table"
+	FieldKeys       = "keys"
+	FieldCommitTime = "commitTime"
+
+	fieldCommitNanos    = "commitNanos"
+	fieldTransactionID  = "transactionId"
+	fieldRecordSequence = "recordSequence"
+	fieldModIndex       = "modIndex"
+	fieldSnapshot       = "snapshot"
+)
+
+// logOverhead is about the size of a log document with no columns.
+const logOverhead = 400
+
+// Stamp is the date field that a TTL index reads. The zero Stamp is none.
+type Stamp struct {
+	Field string
+	Time  time.Time
+}
+
+func (s Stamp) appendTo(dst []byte) []byte {
+	if s.Field == "" || s.Time.IsZero() {
+		return dst
+	}
+	return bsoncore.AppendDateTimeElement(dst, s.Field, s.Time.UnixMilli())
+}
+
+// LogDocument returns the log document of a change. Its first field is _id.
+func LogDocument(c *changestreams.Change, stamp Stamp, exactTimestamps bool) bson.Raw {
+	start, dst := bsoncore.ReserveLength(make([]byte, 0, logOverhead+sizeHint(c.Keys, c.New, c.Old)))
+	id := c.ID.Bytes()
+	dst = bsoncore.AppendBinaryElement(dst, FieldID, bson.TypeBinaryGeneric, id[:])
+	dst = bsoncore.AppendStringElement(dst, FieldSource, c.Source.Short())
+	dst = bsoncore.AppendStringElement(dst, FieldTable, c.Table)
+	dst = bsoncore.AppendStringElement(dst, "modType", string(c.ModType))
+	dst = bsoncore.AppendDateTimeElement(dst, FieldCommitTime, c.CommitTimestamp.UnixMilli())
+	dst = bsoncore.AppendInt64Element(dst, fieldCommitNanos, c.CommitTimestamp.UnixNano())
+	dst = bsoncore.AppendStringElement(dst, fieldTransactionID, c.TransactionID)
+	dst = bsoncore.AppendStringElement(dst, fieldRecordSequence, c.RecordSequence)
+	dst = bsoncore.AppendInt64Element(dst, fieldModIndex, c.ModIndex)
+	dst = bsoncore.AppendStringElement(dst, "captureType", string(c.CaptureType))
+	dst = bsoncore.AppendInt64Element(dst, "recordsInTransaction", c.RecordsInTransaction)
+	values := valueStyle(exactTimestamps)
+	dst = appendLogKeys(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, FieldKeys), c.Keys)
+	dst = appendColumns(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, "new"), c.New, values)
+	dst = appendColumns(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, "old"), c.Old, values)
+	dst = bsoncore.AppendStringElement(dst, "transactionTag", c.TransactionTag)
+	dst = bsoncore.AppendBooleanElement(dst, "systemTransaction", c.SystemTransaction)
+	if c.Snapshot {
+		dst = bsoncore.AppendBooleanElement(dst, fieldSnapshot, true)
+	}
+	return EndDocument(stamp.appendTo(dst), start)
+}
+
+// FirstLogID is below the _id of every change committed at t or later, and above all others.
+func FirstLogID(t time.Time) bson.Binary {
+	id := changestreams.ChangeID{CommitNanos: clampedNanos(t)}.Bytes()
+	return bson.Binary{Data: id[:]}
+}
+
+// LogOrder returns the part of a log document's change that [changestreams.Change.Compare] reads.
+func LogOrder(document bson.Raw) changestreams.Change {
+	var c changestreams.Change
+	nanos, _ := document.Lookup(fieldCommitNanos).Int64OK()
+	c.CommitTimestamp = time.Unix(0, nanos)
+	c.TransactionID, _ = document.Lookup(fieldTransactionID).StringValueOK()
+	c.RecordSequence, _ = document.Lookup(fieldRecordSequence).StringValueOK()
+	c.ModIndex, _ = document.Lookup(fieldModIndex).Int64OK()
+	c.Snapshot, _ = document.Lookup(fieldSnapshot).BooleanOK()
+	return c
+}
+
+// Stamped returns a copy of a user's document in which the stamp replaces any field of its name.
+func Stamped(document bson.Raw, stamp Stamp) bson.Raw {
+	start, dst := bsoncore.ReserveLength(make([]byte, 0, len(document)+32))
+	for name, value := range Elements(document) {
+		if stamp.Field == "" || name != stamp.Field {
+			dst = bsoncore.AppendValueElement(dst, name, value)
+		}
+	}
+	return EndDocument(stamp.appendTo(dst), start)
+}
+
+// KeyIndexFields are those of the index that finds one row's log documents.
+var KeyIndexFields = []string{FieldTable, FieldKeys, FieldID}

@@ -1,0 +1,165 @@
+package collections
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/mongodb"
+	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
+	"github.com/spanbeam/spanbeam/internal/mongodb/state"
+)
+
+// collectionInfo is an entry of listCollections.
+type collectionInfo struct {
+	Name    string
+	Type    string
+	Options struct {
+		Capped    bool
+		ViewOn    string `bson:"viewOn"`
+		Collation struct{ Locale string }
+	}
+}
+
+// Index is an entry of listIndexes.
+type Index struct {
+	Name    string
+	Key     bson.D
+	Unique  bool
+	Seconds *int64   `bson:"expireAfterSeconds"`
+	Partial bson.Raw `bson:"partialFilterExpression"`
+}
+
+func (i Index) isOn(fields ...string) bool {
+	return slices.EqualFunc(i.Key, fields, func(key bson.E, name string) bool { return key.Key == name })
+}
+
+// IndexOn returns the index on exactly these fields, or nil.
+func IndexOn(indexes []Index, fields ...string) *Index {
+	if i := slices.IndexFunc(indexes, func(i Index) bool { return i.isOn(fields...) }); i >= 0 {
+		return &indexes[i]
+	}
+	return nil
+}
+
+// Existing is what the database already has for a collection.
+type Existing struct {
+	Indexes []Index
+
+	collection, view *collectionInfo
+	record           *state.Collection
+}
+
+// Exists reports whether the collection does.
+func (e Existing) Exists() bool { return e.collection != nil }
+
+// Inspect looks at a collection and its view.
+func (m *Manager) Inspect(ctx context.Context, name string) (found Existing, err error) {
+	cursor, err := m.db.ListCollections(ctx,
+		mongodb.Field("name", mongodb.Field("$in", []string{name, name + documents.LiveSuffix})))
+	if err != nil {
+		return found, err
+	}
+	var infos []collectionInfo
+	if err := cursor.All(ctx, &infos); err != nil {
+		return found, err
+	}
+	for _, info := range infos {
+		if info.Name == name {
+			found.collection = &info
+		} else {
+			found.view = &info
+		}
+	}
+	// A record that outlived its collection says nothing.
+	if found.collection == nil || found.collection.Type != "collection" {
+		return found, nil
+	}
+	found.Indexes, err = m.indexes(ctx, name)
+	if err == nil {
+		found.record, err = state.Of(m.db).Collection(ctx, name)
+	}
+	return found, err
+}
+
+func (m *Manager) indexes(ctx context.Context, collection string) (indexes []Index, err error) {
+	cursor, err := m.db.Collection(collection).Indexes().List(ctx)
+	if err == nil {
+		err = cursor.All(ctx, &indexes)
+	}
+	return indexes, err
+}
+
+// refuseUnfit refuses a collection that would silently break our promises.
+func (m *Manager) refuseUnfit(ctx context.Context, spec Spec, found Existing) error {
+	if view := found.view; view != nil && view.Options.ViewOn != spec.Name {
+		return fmt.Errorf("%s is needed for the view of %s: choose another collection, or run %s.drop()", view.Name,
+			spec.Name, m.db.Shell(view.Name))
+	}
+	c := found.collection
+	if c == nil {
+		return nil
+	}
+	var flaw string
+	switch locale := c.Options.Collation.Locale; {
+	case c.Type == "view":
+		flaw = "is a view"
+	case c.Type != "collection":
+		flaw = "is a time-series collection, which would store a repeated change twice"
+	case c.Options.Capped:
+		flaw = "is capped, so it drops documents before they expire"
+	case locale != "" && locale != "simple":
+		flaw = fmt.Sprintf("has the collation %q, under which different keys count as one", locale)
+	case found.record != nil && (found.record.Table == "") != (spec.Table == ""):
+		flaw = fmt.Sprintf("was written in %s mode", found.record.Kind)
+	case found.record != nil && !strings.EqualFold(found.record.Table, spec.Table):
+		flaw = fmt.Sprintf("mirrors the table %s, whose keys would collide with those of %s", found.record.Table,
+			spec.Table)
+	case spec.Table != "":
+		return m.refuseUnfitMirror(ctx, spec.Name, found.Indexes)
+	default:
+		return nil
+	}
+	return fmt.Errorf("collection %s %s: choose another collection, or run %s.drop()", spec.Name, flaw,
+		m.db.Shell(spec.Name))
+}
+
+func (m *Manager) refuseUnfitMirror(ctx context.Context, collection string, indexes []Index) error {
+	for _, i := range indexes {
+		var flaw string
+		switch {
+		case i.Unique && !i.isOn(bsondoc.FieldID):
+			flaw = "unique index %s, which tombstones and reordered changes would break"
+		case i.Seconds != nil && !i.isOn(bsondoc.FieldPurgeAt):
+			flaw = "TTL index %s, which would remove a row's version, so that a late change could bring the row back"
+		default:
+			continue
+		}
+		return fmt.Errorf("mirror collection %s has the %s: run %s.dropIndex(%q)", collection,
+			fmt.Sprintf(flaw, i.Name), m.db.Shell(collection), i.Name)
+	}
+	return m.refuseShardKey(ctx, collection)
+}
+
+func (m *Manager) refuseShardKey(ctx context.Context, collection string) error {
+	var hello struct{ Msg string }
+	if err := m.db.RunCommand(ctx, mongodb.Field("hello", 1)).Decode(&hello); err != nil || hello.Msg != "isdbgrid" {
+		return err
+	}
+	namespace := m.db.Name() + "." + collection
+	sharded, err := mongodb.FindAll[Index](ctx, m.db.Client().Database("config").Collection("collections"),
+		mongodb.ByID(namespace))
+	if mongodb.ServerCode(err) == mongodb.CodeUnauthorized {
+		return m.missingRight(ctx, "read the shard key of "+collection, "read", "config")
+	}
+	if err != nil || len(sharded) == 0 || sharded[0].isOn(bsondoc.FieldID) {
+		return err
+	}
+	return fmt.Errorf(`mirror collection %s has a shard key other than _id, so one row could be stored twice: `+
+		`run sh.reshardCollection(%q, {_id: "hashed"})`,
+		collection, namespace)
+}

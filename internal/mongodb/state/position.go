@@ -1,0 +1,122 @@
+package state
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/mongodb"
+	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
+)
+
+type storedPosition struct {
+	Job     string               `bson:"_id"`
+	Format  int                  `bson:"format"`
+	Source  changestreams.Source `bson:"source"`
+	Epoch   int64                `bson:"epoch"`
+	Start   exactTime            `bson:"start"`
+	Time    exactTime            `bson:"time"`
+	Gaps    []storedGap          `bson:"gaps"`
+	Filter  string               `bson:"filter,omitempty"`
+	Lanes   []storedLane         `bson:"lanes"`
+	SavedAt time.Time            `bson:"savedAt"`
+}
+
+type storedGap struct {
+	From exactTime `bson:"from"`
+	To   exactTime `bson:"to"`
+}
+
+type storedLane struct {
+	Lane       int       `bson:"lane"`
+	Time       exactTime `bson:"time"`
+	Laggard    string    `bson:"laggard"`
+	Partitions int       `bson:"partitions"`
+}
+
+func storePosition(p documents.Position) storedPosition {
+	if p.SavedAt.IsZero() {
+		p.SavedAt = time.Now()
+	}
+	return storedPosition{
+		Job: p.Job, Format: recordFormat, Source: p.Source, Epoch: p.Epoch, Filter: p.Filter,
+		Start: exactTime(p.Start), Time: exactTime(p.Time), SavedAt: p.SavedAt,
+		Gaps: convert(p.Gaps, func(g documents.Gap) storedGap { return storedGap{exactTime(g.From), exactTime(g.To)} }),
+		Lanes: convert(p.Lanes, func(l documents.LaneStatus) storedLane {
+			return storedLane{l.Lane, exactTime(l.Time), l.Laggard, l.Partitions}
+		}),
+	}
+}
+
+func (p storedPosition) load() documents.Position {
+	return documents.Position{
+		Job: p.Job, Source: p.Source, Epoch: p.Epoch, Filter: p.Filter, Start: time.Time(p.Start),
+		Time: time.Time(p.Time), SavedAt: p.SavedAt,
+		Gaps: convert(p.Gaps, func(g storedGap) documents.Gap {
+			return documents.Gap{From: time.Time(g.From), To: time.Time(g.To)}
+		}),
+		Lanes: convert(p.Lanes, func(l storedLane) documents.LaneStatus {
+			return documents.LaneStatus{
+				Lane: l.Lane, Time: time.Time(l.Time), Laggard: l.Laggard, Partitions: l.Partitions,
+			}
+		}),
+	}
+}
+
+// Load returns a job's position, and whether it has one.
+func (s Store) Load(ctx context.Context, job string) (documents.Position, bool, error) {
+	positions, err := s.positions(ctx, mongodb.ByID(job))
+	if len(positions) == 0 {
+		return documents.Position{}, false, err
+	}
+	return positions[0], true, nil
+}
+
+// Positions returns the position of every job, in order of name.
+func (s Store) Positions(ctx context.Context) ([]documents.Position, error) {
+	return s.positions(ctx, bson.D{})
+}
+
+func (s Store) positions(ctx context.Context, filter bson.D) ([]documents.Position, error) {
+	stored, err := loadRecords[storedPosition](ctx, s, bsondoc.Positions, filter)
+	if err != nil {
+		return nil, fmt.Errorf("loading saved positions: %w", err)
+	}
+	return convert(stored, storedPosition.load), nil
+}
+
+// Begin creates the position, or replaces one of a lower epoch. It leaves
+// any other alone and returns nil, so load the position again to see which holds.
+func (s Store) Begin(ctx context.Context, p documents.Position) error {
+	guard := append(mongodb.ByID(p.Job), mongodb.Field("epoch", mongodb.Field("$lt", p.Epoch))...)
+	if _, err := replaceGuarded(ctx, s, bsondoc.Positions, guard, storePosition(p)); err != nil {
+		return fmt.Errorf("saving the start of job %s: %w", p.Job, err)
+	}
+	return nil
+}
+
+// Advance moves the position forward, never back. It returns
+// [documents.ErrFenced] if the stored epoch is another, or the position is gone.
+func (s Store) Advance(ctx context.Context, p documents.Position) error {
+	stored := storePosition(p)
+	change := bson.D{
+		{Key: "$max", Value: mongodb.Field("time", stored.Time)},
+		{Key: "$set", Value: bson.D{{Key: "lanes", Value: stored.Lanes}, {Key: "savedAt", Value: stored.SavedAt}}},
+	}
+	err := s.db.Retry(ctx, func(ctx context.Context) error {
+		result, err := s.db.Collection(bsondoc.Positions).UpdateOne(ctx,
+			append(mongodb.ByID(p.Job), mongodb.Field("epoch", p.Epoch)...), change)
+		if err == nil && result.MatchedCount == 0 {
+			return documents.ErrFenced
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("saving the position of job %s: %w", p.Job, err)
+	}
+	return nil
+}

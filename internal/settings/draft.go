@@ -1,0 +1,89 @@
+package settings
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+
+	"github.com/spanbeam/spanbeam/dao"
+	"github.com/spanbeam/spanbeam/documents"
+)
+
+// Draft is a job while options are applied to it. It stays in the launcher.
+type Draft struct {
+	Job
+	Local Local
+	// Steps are the user's transforms of changes, in order.
+	Steps []Step
+}
+
+// Step is a transform from and to PCollection<changestreams.Change>.
+type Step = func(beam.Scope, beam.PCollection) beam.PCollection
+
+// Option is what every option of package transforms is underneath.
+type Option interface{ Apply(*Draft) }
+
+// NewDraft returns the defaults.
+func NewDraft(source dao.Config, target Target) *Draft {
+	read := Read{Source: source.Normalized(), Lanes: 1, Window: DefaultWindow, Heartbeat: DefaultHeartbeat}
+	return &Draft{Job: Job{Read: read, Target: target.WithoutSecrets()}}
+}
+
+// Apply applies options of package transforms.
+func Apply[T any](d *Draft, options []T) *Draft {
+	for _, option := range options {
+		any(option).(Option).Apply(d)
+	}
+	return d
+}
+
+// NameJob gives a job from Spanner to MongoDB its default name, unless it has one.
+// With a start and an end but no name, it is a one-off.
+func (d *Draft) NameJob() *Draft {
+	if d.Sink.Job == "" {
+		d.OneOff = d.OneOff || !d.Read.Start.IsZero() && !d.Read.End.IsZero()
+		d.Sink.Job = d.DefaultName()
+	}
+	return d
+}
+
+// Finish returns the settings that go to the workers. Release their Process if this one outlives the job.
+func (d *Draft) Finish() Job {
+	job := d.Job
+	job.HasSteps = len(d.Steps) > 0
+	job.Read.Source.JobName = cmp.Or(job.Read.Source.JobName, job.Name())
+	d.Local.credentials = job.Read.Source.Credentials()
+	job.Process = hold(d.Local)
+	return job
+}
+
+// DefaultName is a stored format: a change here would orphan saved positions.
+// The target's hosts and database need no part in it, since the position is kept there.
+func (j Job) DefaultName() string {
+	source, mode := j.Read.Source, cmp.Or(j.Sink.Layout.Mode, documents.Log)
+	stream := strings.ToLower(source.Stream)
+	collection := j.Sink.Layout.CollectionFor("{database}/{stream}", "{table}")
+	sum := sha256.Sum256([]byte(source.Database + "\x00" + stream + "\x00" + collection))
+	return fmt.Sprintf("%s-%s-%s-%x", path.Base(source.Database), stream, mode, sum[:3])
+}
+
+// Filter is the job's [documents.Position.Filter]. It is a stored format.
+func (j Job) Filter() string {
+	terms := slices.Concat(
+		termsOf("+", j.Shape.IncludeTables), termsOf("-", j.Shape.ExcludeTables),
+		termsOf("+mod:", j.Shape.IncludeModTypes), termsOf("-mod:", j.Shape.ExcludeModTypes))
+	slices.Sort(terms)
+	return strings.Join(slices.Compact(terms), " ")
+}
+
+func termsOf[Name ~string](prefix string, names []Name) (terms []string) {
+	for _, name := range names {
+		terms = append(terms, prefix+strings.ToLower(string(name)))
+	}
+	return terms
+}

@@ -1,0 +1,56 @@
+// Package telemetry holds the metrics and the log of one job. Each figure is reported twice: as a Beam metric, which
+// runners show, and in this process, for the status line and Prometheus.
+package telemetry
+
+import (
+	"cmp"
+	"log/slog"
+
+	"github.com/spanbeam/spanbeam/internal/retry"
+)
+
+// Namespace is that of all our metrics.
+const Namespace = "spanbeam"
+
+// Job is what one job reports in one process.
+type Job struct {
+	Log *slog.Logger
+	// Spanner and MongoDB log each outage once for the whole job.
+	Spanner, MongoDB *retry.Outage
+
+	Records, Heartbeats, Splits, Merges, Queries, Retries *Counter
+	Backfilled, Written, Repeated, DeadLettered           *Counter
+
+	Partitions, TablesLeft, Watermark, Position, RetentionLeft, Start *Gauge
+
+	CommitToEmit, CommitToStored *Latency
+
+	metrics []metric
+}
+
+// NewJob returns a job's telemetry. A nil log is slog's default.
+func NewJob(log *slog.Logger) *Job {
+	log = cmp.Or(log, slog.Default())
+	j := &Job{Log: log, Spanner: retry.NewOutage("Spanner", log), MongoDB: retry.NewOutage("MongoDB", log)}
+	j.Records = j.counter("records", "Data change records read.")
+	j.Heartbeats = j.counter("heartbeats", "Heartbeat records read.")
+	j.Splits = j.counter("splits", "Partition splits followed.")
+	j.Merges = j.counter("merges", "Partition merges followed.")
+	j.Queries = j.counter("queries", "Change stream queries opened.")
+	j.Retries = j.counter("retries", "Change stream queries that had to be opened again.")
+	j.Backfilled = j.counter("backfilled", "Rows read by the backfill.")
+	j.Written = j.counter("written", "Changes that MongoDB has acknowledged.")
+	j.Repeated = j.counter("repeated", "Changes that were stored already.")
+	j.DeadLettered = j.counter("dead_lettered", "Changes stored as dead letters.")
+
+	j.Partitions = j.gauge("live_partitions", "Partitions being read.", sum)
+	j.TablesLeft = j.gauge("backfill_tables_left", "Tables that the backfill has yet to read.", sum)
+	j.Watermark = j.gauge("watermark_ms", "The time up to which every change was read, since 1970.", least)
+	j.Position = j.gauge("position_ms", "The saved position, since 1970.", least)
+	j.RetentionLeft = j.gauge("retention_left_seconds", "Time until retention overtakes the read.", least)
+	j.Start = j.gauge("start_ms", "Where this run started to read, since 1970.", least)
+
+	j.CommitToEmit = j.latency("commit_to_emit_ms", "From a commit until its record is emitted.")
+	j.CommitToStored = j.latency("commit_to_stored_ms", "From a commit until MongoDB acknowledges it.")
+	return j
+}
