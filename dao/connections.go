@@ -133,8 +133,8 @@ func (c *connections) dialOptions() []option.ClientOption {
 	if emulator := c.config.emulator(); emulator != "" {
 		options = append(options, option.WithEndpoint("passthrough:///"+emulator), option.WithoutAuthentication())
 		dial = append(dial, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	} else if c.config.Credentials != nil {
-		options = append(options, option.WithAuthCredentials(c.config.Credentials))
+	} else if c.config.credentials != nil {
+		options = append(options, option.WithAuthCredentials(c.config.credentials))
 	}
 	for _, o := range dial {
 		options = append(options, option.WithGRPCDialOption(o))
