@@ -9,6 +9,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/testing/protocmp"
 
+	"github.com/google/go-cmp/cmp/cmpopts"
+
 	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
@@ -38,7 +40,8 @@ func TestCopiedNamesAreTidied(t *testing.T) {
 	}
 	testenv.Check(t, config.Validate())
 	testenv.Equal(t, config.Normalized(),
-		Config{Database: "projects/p/instances/i/databases/d", Stream: "Orders", DatabaseRole: "cdc"})
+		Config{Database: "projects/p/instances/i/databases/d", Stream: "Orders", DatabaseRole: "cdc"},
+		cmpopts.IgnoreUnexported(Config{}))
 }
 
 func TestDirectedReads(t *testing.T) {
