@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 
@@ -29,8 +28,18 @@ type Config struct {
 	// "LOCATION", "TYPE" or "LOCATION:TYPE". TYPE is read-only or read-write.
 	// If every entry starts with "!", they are the replicas to avoid.
 	DirectedReads []string
-	// Endpoint replaces spanner.googleapis.com:443. TLS and credentials still apply.
+	// Endpoint is a host:port to reach over TLS in place of spanner.googleapis.com:443.
+	// One outside googleapis.com needs NoCredentials, SendCredentials or [Config.WithCredentials].
 	Endpoint string
+	// NoCredentials sends Endpoint no Google credentials, as Spanner Omni wants.
+	NoCredentials bool
+	// SendCredentials trusts an Endpoint outside googleapis.com with the Application Default Credentials.
+	SendCredentials bool
+	// CACert is the path of a PEM file with the authorities to trust for Endpoint, in place of the system's.
+	CACert string
+	// ClientCert and ClientKey are the paths of PEM files for mutual TLS with Endpoint.
+	// They are read again at each handshake, so they can be renewed under a running job.
+	ClientCert, ClientKey string
 	// Emulator is a host:port to reach with neither TLS nor credentials.
 	// Without it or an Endpoint, SPANNER_EMULATOR_HOST is honoured.
 	Emulator string
@@ -59,7 +68,7 @@ var (
 	identifier   = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 )
 
-// Validate reports the first setting that cannot be right. It makes no request.
+// Validate reports the first setting that cannot be right. It reads the PEM files, but makes no request.
 func (c Config) Validate() error {
 	c = c.Normalized()
 	if !databasePath.MatchString(c.Database) {
@@ -68,8 +77,11 @@ func (c Config) Validate() error {
 	if c.Stream == "" {
 		return errors.New("the change stream has no name")
 	}
-	if c.Endpoint != "" && c.Emulator != "" {
-		return errors.New("give an endpoint or an emulator, not both")
+	if c.DatabaseRole != "" && !identifier.MatchString(c.DatabaseRole) {
+		return fmt.Errorf("database role %q is not a name of letters, digits and underscores", c.DatabaseRole)
+	}
+	if err := c.validateEndpoint(); err != nil {
+		return err
 	}
 	if _, err := c.priority(); err != nil {
 		return err
@@ -85,14 +97,6 @@ func (c Config) Normalized() Config {
 	c.DatabaseRole = strings.TrimSpace(c.DatabaseRole)
 	c.Endpoint, c.Emulator = strings.TrimSpace(c.Endpoint), strings.TrimSpace(c.Emulator)
 	return c
-}
-
-// emulator returns the emulator's address, or "" if the database is not in one.
-func (c Config) emulator() string {
-	if c.Endpoint != "" {
-		return ""
-	}
-	return cmp.Or(c.Emulator, os.Getenv("SPANNER_EMULATOR_HOST"))
 }
 
 func (c Config) priority() (spannerpb.RequestOptions_Priority, error) {

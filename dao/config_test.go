@@ -21,6 +21,7 @@ func TestWrongSettingsAreRefusedWithoutARequest(t *testing.T) {
 		"has no name":                     {Stream: " `` "},
 		"not both":                        {Endpoint: "127.0.0.1:1", Emulator: "127.0.0.1:1"},
 		`priority "urgent"`:               {Priority: "urgent"},
+		`database role "a b"`:             {DatabaseRole: "a b"},
 		`priority "unspecified"`:          {Priority: "unspecified"},
 		`directed read "us:witness"`:      {DirectedReads: []string{"us:witness"}},
 		`directed read "!"`:               {DirectedReads: []string{"!"}},

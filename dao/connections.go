@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,9 +16,10 @@ import (
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 )
 
 const (
@@ -24,6 +27,8 @@ const (
 	// The margin is for calls that we have cancelled and it still counts.
 	callsPerConnection = 90
 	sessionLifetime    = 6 * 24 * time.Hour
+	// connectTimeout is how soon an address that never answers is reported.
+	connectTimeout = 10 * time.Second
 
 	// Each query may buffer one flow-control window. A few queries need wide ones
 	// to fill a link, whereas thousands must have narrow ones to fit in memory.
@@ -35,9 +40,10 @@ const (
 type connections struct {
 	config Config
 
-	mu     sync.Mutex
-	pool   []*connection
-	closed bool
+	mu        sync.Mutex
+	pool      []*connection
+	closed    bool
+	watchdogs sync.WaitGroup
 
 	// session is nil before the first call, and once Spanner has lost it.
 	session atomic.Pointer[session]
@@ -54,15 +60,28 @@ func (s *session) usable() bool { return s != nil && time.Since(s.made) < sessio
 
 type connection struct {
 	client *spannerapi.Client
-	calls  int
+	// calls is guarded by the pool's lock.
+	calls int
+	// heard is set by each message that arrives, and cleared by the watchdog, which sets discarded if it gives up.
+	heard, discarded atomic.Bool
+	stopWatching     context.CancelFunc
+}
+
+func (conn *connection) close() error {
+	conn.stopWatching()
+	return conn.client.Close()
 }
 
 // call is one use of a connection. Its end method must be called once.
 type call struct {
+	*connection
 	ctx     context.Context
-	client  *spannerapi.Client
 	session *session
 	end     func()
+}
+
+func (c *connections) withHeader(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, "google-cloud-resource-prefix", c.config.Database)
 }
 
 func (c *connections) begin(ctx context.Context) (call, error) {
@@ -70,15 +89,14 @@ func (c *connections) begin(ctx context.Context) (call, error) {
 	if err != nil {
 		return call{}, err
 	}
-	ctx = metadata.AppendToOutgoingContext(ctx, "google-cloud-resource-prefix", c.config.Database)
-	ctx, cancel := context.WithCancel(ctx)
-	begun := call{ctx: ctx, client: conn.client, end: func() {
+	ctx, cancel := context.WithCancel(c.withHeader(ctx))
+	begun := call{connection: conn, ctx: ctx, end: func() {
 		cancel()
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		conn.calls--
 	}}
-	begun.session, err = c.currentSession(ctx, conn.client)
+	begun.session, err = c.currentSession(begun)
 	if err != nil {
 		begun.end()
 		return call{}, err
@@ -87,8 +105,11 @@ func (c *connections) begin(ctx context.Context) (call, error) {
 }
 
 // failed classifies the error of a call. If the session is lost, the next call makes another.
-func (c *connections) failed(made call, err error) error {
-	err = classify(made.ctx, err)
+func (c *connections) failed(made call, err error, trailer metadata.MD) error {
+	if made.discarded.Load() && made.ctx.Err() == nil {
+		return errConnectionSilent
+	}
+	err = classify(made.ctx, err, trailer)
 	if errors.Is(err, errSessionGone) {
 		c.session.CompareAndSwap(made.session, nil)
 	}
@@ -107,42 +128,54 @@ func (c *connections) acquire() (*connection, error) {
 			return conn, nil
 		}
 	}
-	// Credentials keep this context for their refreshes, so it must not be a caller's.
-	client, err := spannerapi.NewClient(context.Background(), c.dialOptions()...)
+	client, err := c.dial()
 	if err != nil {
-		return nil, fmt.Errorf("connecting to Spanner: %w", err)
+		return nil, err
 	}
-	c.pool = append(c.pool, &connection{client: client, calls: 1})
-	return c.pool[len(c.pool)-1], nil
+	ctx, cancel := context.WithCancel(context.Background())
+	conn := &connection{client: client, calls: 1, stopWatching: cancel}
+	c.pool = append(c.pool, conn)
+	c.watchdogs.Go(func() { c.watch(ctx, conn) })
+	return conn, nil
 }
 
-func (c *connections) dialOptions() []option.ClientOption {
+func (c *connections) dial() (*spannerapi.Client, error) {
+	options, err := c.config.endpointOptions()
+	if err != nil {
+		return nil, err
+	}
 	reconnect := backoff.Config{
 		BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 3 * time.Second,
 	}
-	dial := []grpc.DialOption{
+	for _, o := range []grpc.DialOption{
 		grpc.WithStaticStreamWindowSize(max(int32(widestWindow)>>(3*len(c.pool)), narrowestWindow)),
 		grpc.WithStaticConnWindowSize(8 * widestWindow),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 2 * time.Minute}),
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
-	}
-	options := []option.ClientOption{option.WithTelemetryDisabled(), option.WithUserAgent("spanbeam")}
-	if c.config.Endpoint != "" {
-		options = append(options, option.WithEndpoint(c.config.Endpoint))
-	}
-	if emulator := c.config.emulator(); emulator != "" {
-		options = append(options, option.WithEndpoint("passthrough:///"+emulator), option.WithoutAuthentication())
-		dial = append(dial, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	} else if c.config.credentials != nil {
-		options = append(options, option.WithAuthCredentials(c.config.credentials))
-	}
-	for _, o := range dial {
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: connectTimeout}),
+	} {
 		options = append(options, option.WithGRPCDialOption(o))
 	}
-	return options
+	options = append(options, option.WithTelemetryDisabled(), option.WithUserAgent("spanbeam"))
+	// Credentials keep this context for their refreshes, so it must not be a caller's.
+	client, err := spannerapi.NewClient(context.Background(), options...)
+	switch {
+	case err == nil:
+		return client, nil
+	case lacksCredentials(err):
+		return nil, &spannerError{status: status.New(codes.Unauthenticated, err.Error()), kind: ErrDenied}
+	default:
+		return nil, fmt.Errorf("connecting to Spanner: %w", err)
+	}
 }
 
-func (c *connections) currentSession(ctx context.Context, client *spannerapi.Client) (*session, error) {
+// lacksCredentials reports whether Google's library found no credentials, or could not read their file.
+func lacksCredentials(err error) bool {
+	path := os.Getenv("GOOGLE_APPLICATION_CREDENTIALS")
+	return strings.Contains(err.Error(), "credentials") || path != "" && strings.Contains(err.Error(), path)
+}
+
+func (c *connections) currentSession(made call) (*session, error) {
+	ctx := made.ctx
 	select {
 	case c.creating <- struct{}{}:
 		defer func() { <-c.creating }()
@@ -152,12 +185,17 @@ func (c *connections) currentSession(ctx context.Context, client *spannerapi.Cli
 	if current := c.session.Load(); current.usable() {
 		return current, nil
 	}
-	created, err := client.CreateSession(ctx, &spannerpb.CreateSessionRequest{
+	var trailer metadata.MD
+	created, err := made.client.CreateSession(ctx, &spannerpb.CreateSessionRequest{
 		Database: c.config.Database,
 		Session:  &spannerpb.Session{Multiplexed: true, CreatorRole: c.config.DatabaseRole},
-	}, gax.WithRetry(nil))
+	}, gax.WithRetry(nil), gax.WithGRPCOptions(grpc.Trailer(&trailer)))
 	if err != nil {
-		return nil, classify(ctx, err)
+		err = c.failed(made, err, trailer)
+		if refusal, ok := errors.AsType[*spannerError](err); ok && errors.Is(err, ErrDenied) {
+			refusal.sessionRefused = true
+		}
+		return nil, err
 	}
 	current := &session{name: created.GetName(), made: time.Now()}
 	c.session.Store(current)
@@ -165,11 +203,12 @@ func (c *connections) currentSession(ctx context.Context, client *spannerapi.Cli
 }
 
 func (c *connections) close() error {
+	defer c.watchdogs.Wait()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var errs []error
 	for _, conn := range c.pool {
-		errs = append(errs, conn.client.Close())
+		errs = append(errs, conn.close())
 	}
 	c.pool, c.closed = nil, true
 	return errors.Join(errs...)

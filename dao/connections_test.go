@@ -14,6 +14,8 @@ import (
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
 	"github.com/spanbeam/spanbeam/internal/testenv"
@@ -174,7 +176,37 @@ func TestAnEndpointIsReachedOverTLS(t *testing.T) {
 		}
 	}()
 	_, err = Open(ctx,
-		Config{Database: fallback.Database(), Stream: fallback.Stream(), Endpoint: endpoint.Addr().String()})
+		Config{Database: fallback.Database(), Stream: fallback.Stream(), Endpoint: endpoint.Addr().String(),
+			SendCredentials: true})
 	refused(t, err, errHandshake.Error())
 	testenv.Equal(t, fallback.Connections(), 0)
+}
+
+type probeCounter struct {
+	spannerpb.SpannerServer
+	probes atomic.Int64
+}
+
+func (p *probeCounter) ExecuteSql(context.Context, *sqlRequest) (*spannerpb.ResultSet, error) {
+	p.probes.Add(1)
+	return nil, status.Error(codes.ResourceExhausted, "even a refusal is an answer")
+}
+
+func TestAQuietConnectionThatAnswersIsKept(t *testing.T) {
+	testenv.SkipIfQuick(t)
+	t.Parallel()
+	counter := &probeCounter{}
+	server := simulate(t, streamtest.Config{Wrap: func(inner spannerpb.SpannerServer) spannerpb.SpannerServer {
+		counter.SpannerServer = inner
+		return counter
+	}})
+	results := query{token: server.Partitions()[0], start: server.Now()}.on(t.Context(), open(t, configOf(server)))
+	defer results.Close()
+	server.Commit(insertOf(1))
+	testenv.Equal(t, results.Next(), true)
+	testenv.Eventually(t, "two probes", func() error {
+		return testenv.Unless(counter.probes.Load() >= 2, "there were %d", counter.probes.Load())
+	})
+	server.Commit(insertOf(2))
+	testenv.Equal(t, results.Next(), true)
 }

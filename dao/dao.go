@@ -1,7 +1,6 @@
 package dao
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -20,6 +19,7 @@ type ChangeStreamDao struct {
 	options     *spannerpb.RequestOptions
 	replicas    *spannerpb.DirectedReadOptions
 	types       *typeCache
+	clock       *clock
 }
 
 // Open connects, and finds the database's dialect and the stream's stored name and options.
@@ -28,7 +28,7 @@ func Open(ctx context.Context, config Config) (*ChangeStreamDao, error) {
 		return nil, err
 	}
 	config = config.Normalized()
-	d := &ChangeStreamDao{config: config, types: &typeCache{}}
+	d := &ChangeStreamDao{config: config, types: &typeCache{}, clock: &clock{}}
 	d.connections = &connections{config: config, creating: make(chan struct{}, 1)}
 	priority, _ := config.priority()
 	d.replicas, _ = config.directedReads()
@@ -48,16 +48,6 @@ func (d *ChangeStreamDao) Close() error { return d.connections.close() }
 // Stream returns the stream as Open found it.
 func (d *ChangeStreamDao) Stream() StreamInfo { return d.stream }
 
-// Now returns Spanner's own clock: every commit acknowledged so far is at or before it.
-func (d *ChangeStreamDao) Now(ctx context.Context) (time.Time, error) {
-	options := &spannerpb.RequestOptions{Priority: d.options.GetPriority(), RequestTag: d.config.tag("clock")}
-	answer, err := d.selectAll(ctx, &spannerpb.ExecuteSqlRequest{Sql: "SELECT 1", RequestOptions: options})
-	if err != nil || answer.readTime.IsZero() {
-		return time.Time{}, cmp.Or(err, errNoReadTimestamp)
-	}
-	return answer.readTime, nil
-}
-
 // Placement returns a view of d that queries one of [StreamInfo.Placements].
 // Closing either closes both.
 func (d *ChangeStreamDao) Placement(name string) *ChangeStreamDao {
@@ -75,15 +65,24 @@ func (d *ChangeStreamDao) Placement(name string) *ChangeStreamDao {
 func (d *ChangeStreamDao) ChangeStreamQuery(
 	ctx context.Context, partitionToken string, start, end time.Time, heartbeat time.Duration,
 ) *ChangeStreamResultSet {
-	return &ChangeStreamResultSet{
-		decoder: decoder{source: d.stream.Source, token: partitionToken, cache: d.types},
-		open:    func() (*valueStream, error) { return d.openQuery(ctx, partitionToken, start, end, heartbeat) },
-	}
+	q := &streamQuery{dao: d, ctx: ctx, token: partitionToken, start: start, end: end, heartbeat: heartbeat}
+	return &ChangeStreamResultSet{query: q, decoder: decoder{source: d.stream.Source, token: q.token, cache: d.types}}
 }
 
-func (d *ChangeStreamDao) openQuery(
-	ctx context.Context, token string, start, end time.Time, heartbeat time.Duration,
-) (*valueStream, error) {
+// streamQuery is the arguments of a change stream query.
+type streamQuery struct {
+	dao        *ChangeStreamDao
+	ctx        context.Context
+	token      string
+	start, end time.Time
+	heartbeat  time.Duration
+	// sentAt is when open was called, by Spanner's clock.
+	sentAt time.Time
+}
+
+func (q *streamQuery) open() (*valueStream, error) {
+	d := q.dao
+	q.sentAt = d.SpannerTime(time.Now())
 	function := d.stream.function(d.placement)
 	request := &spannerpb.ExecuteSqlRequest{
 		Params:              &structpb.Struct{Fields: map[string]*structpb.Value{}},
@@ -105,10 +104,10 @@ func (d *ChangeStreamDao) openQuery(
 		text   string
 		isNull bool
 	}{
-		{spannerpb.TypeCode_TIMESTAMP, start.UTC().Format(time.RFC3339Nano), false},
-		{spannerpb.TypeCode_TIMESTAMP, end.UTC().Format(time.RFC3339Nano), end.IsZero()},
-		{spannerpb.TypeCode_STRING, token, token == ""},
-		{spannerpb.TypeCode_INT64, strconv.FormatInt(heartbeat.Milliseconds(), 10), false},
+		{spannerpb.TypeCode_TIMESTAMP, q.start.UTC().Format(time.RFC3339Nano), false},
+		{spannerpb.TypeCode_TIMESTAMP, q.end.UTC().Format(time.RFC3339Nano), q.end.IsZero()},
+		{spannerpb.TypeCode_STRING, q.token, q.token == ""},
+		{spannerpb.TypeCode_INT64, strconv.FormatInt(q.heartbeat.Milliseconds(), 10), false},
 	} {
 		name := "p" + strconv.Itoa(i+1)
 		request.ParamTypes[name] = &spannerpb.Type{Code: argument.code}
@@ -117,5 +116,5 @@ func (d *ChangeStreamDao) openQuery(
 			request.Params.Fields[name] = structpb.NewNullValue()
 		}
 	}
-	return d.executeSQL(ctx, request)
+	return d.executeSQL(q.ctx, request)
 }

@@ -185,3 +185,19 @@ func TestTheFunctionsOfALongerNamedStreamAreNotPlacements(t *testing.T) {
 			})))
 	testenv.Equal(t, open(t, configOf(server)).Stream().Placements, []string{"Archived", "EU"})
 }
+
+func TestSpannerTimeIsNeverAheadAndIsReadAgainEachMinute(t *testing.T) {
+	server := simulate(t, streamtest.Config{Faults: streamtest.Faults{ClockSkew: -time.Hour}})
+	before := server.Now()
+	d := open(t, configOf(server))
+	isRight := func() bool {
+		estimate := d.SpannerTime(time.Now())
+		return !estimate.Before(before) && !estimate.After(server.Now().Add(time.Microsecond))
+	}
+	testenv.Equal(t, isRight(), true)
+	for age, readAgain := range map[time.Duration]bool{0: false, clockLifetime: true} {
+		d.clock.last.Store(&clockReading{spanner: before.Add(day), local: time.Now().Add(-age)})
+		testenv.Check(t, d.RefreshClock(t.Context()))
+		testenv.Equal(t, isRight(), readAgain)
+	}
+}

@@ -8,6 +8,9 @@
 // A record, or a value in a table, may be 1 GiB on the wire. The protocol's lists
 // may nest 32 deep, and JSON text 10,000 deep. Anything past that is an error.
 //
+// A connection on which nothing arrives, not even the answer to a probe, is closed
+// within about 20 seconds. Its calls fail with an error that [IsTransient] accepts.
+//
 // This package reads one partition at a time, and retries only its queries of the
 // catalog and the clock. To read a whole stream, use transforms.ReadChangeStream.
 package dao

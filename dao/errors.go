@@ -6,9 +6,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
 // Errors from Spanner match one of these under errors.Is where they can. They keep their gRPC status too.
@@ -24,7 +30,7 @@ var (
 	ErrStartInFuture = errors.New("the start is in the future")
 	// ErrEndTooFar means that a MUTABLE_KEY_RANGE stream wants a nearer end.
 	ErrEndTooFar = errors.New("the end is too far ahead")
-	// ErrDenied means that credentials or rights are missing.
+	// ErrDenied means that credentials or rights are missing. The error's text says how to get them.
 	ErrDenied = errors.New("access was denied")
 	// ErrSchemaChanged means that a table or column no longer exists, or has another type or key than the read expects.
 	ErrSchemaChanged = errors.New("the schema has changed")
@@ -32,11 +38,16 @@ var (
 	// The error's text has the GRANT that mends it.
 	ErrPartialCatalog = errors.New("the catalog may be incomplete")
 
+	// ErrEndpointCredentials means that a Config does not say whether an endpoint outside
+	// googleapis.com may be given Google credentials.
+	ErrEndpointCredentials = errors.New("say whether it may be sent your Google credentials")
+
 	errSessionGone     = errors.New("the session has expired")
 	errNoReadTimestamp = errors.New("the answer lacks its read timestamp")
 	// A result that is cut short may well come whole next time.
-	errEndedInsideRow = &spannerError{status: status.New(codes.Unavailable, "the result ended inside a row")}
-	errNoAnswer       = &spannerError{status: status.New(codes.DeadlineExceeded, "Spanner did not answer")}
+	errEndedInsideRow   = &spannerError{status: status.New(codes.Unavailable, "the result ended inside a row")}
+	errNoAnswer         = &spannerError{status: status.New(codes.DeadlineExceeded, "Spanner did not answer")}
+	errConnectionSilent = &spannerError{status: status.New(codes.Unavailable, "the connection went silent")}
 )
 
 // Several very different cases share one code, so both code and text must match.
@@ -86,10 +97,16 @@ func IsTransient(err error) bool {
 type spannerError struct {
 	status *status.Status
 	kind   error
+	// retryInfo is the pause that Spanner asked for, or nil.
+	retryInfo *errdetails.RetryInfo
+	// sessionRefused says that the request itself was never made.
+	sessionRefused bool
+	// advice ends the error's text.
+	advice string
 }
 
 // classify turns the error of a call made with ctx into one that matches the errors above.
-func classify(ctx context.Context, err error) error {
+func classify(ctx context.Context, err error, trailer metadata.MD) error {
 	if err == nil {
 		return nil
 	}
@@ -97,6 +114,7 @@ func classify(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	}
 	classified := &spannerError{status: status.Convert(err)}
+	classified.retryInfo = retryInfoOf(classified.status, trailer)
 	message := strings.ToLower(classified.status.Message())
 	if classified.status.Code() == codes.Unauthenticated && tokenServiceDown.MatchString(message) {
 		classified.status = status.New(codes.Unavailable, classified.status.Message())
@@ -110,9 +128,42 @@ func classify(ctx context.Context, err error) error {
 	return classified
 }
 
+// retryInfoOf looks in both places where Spanner may put it.
+func retryInfoOf(refusal *status.Status, trailer metadata.MD) *errdetails.RetryInfo {
+	if info, ok := detailOf[*errdetails.RetryInfo](refusal); ok {
+		return info
+	}
+	for _, encoded := range trailer.Get("google.rpc.retryinfo-bin") {
+		info := &errdetails.RetryInfo{}
+		if proto.Unmarshal([]byte(encoded), info) == nil {
+			return info
+		}
+	}
+	return nil
+}
+
+func detailOf[T proto.Message](refusal *status.Status) (found T, ok bool) {
+	for _, detail := range refusal.Details() {
+		if found, ok := detail.(T); ok {
+			return found, true
+		}
+	}
+	return found, false
+}
+
+var _ retry.PushBack = (*spannerError)(nil)
+
+func (e *spannerError) RetryAfter() (time.Duration, bool) {
+	return e.retryInfo.GetRetryDelay().AsDuration(), e.retryInfo != nil || e.status.Code() == codes.ResourceExhausted
+}
+
 func (e *spannerError) Error() string {
 	line, _, _ := strings.Cut(e.status.Message(), "\n")
-	return line + " (" + e.status.Code().String() + ")"
+	text := line + " (" + e.status.Code().String() + ")"
+	if e.advice != "" {
+		return text + ": " + e.advice
+	}
+	return text
 }
 
 func (e *spannerError) Unwrap() error { return e.kind }

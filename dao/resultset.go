@@ -2,6 +2,7 @@ package dao
 
 import (
 	"errors"
+	"time"
 
 	"github.com/spanbeam/spanbeam/changestreams"
 )
@@ -9,7 +10,7 @@ import (
 // ChangeStreamResultSet streams the records of one query. It is for one goroutine:
 // to end it from another, cancel the query's context.
 type ChangeStreamResultSet struct {
-	open    func() (*valueStream, error)
+	query   *streamQuery
 	values  *valueStream
 	decoder decoder
 	// knowsForm is set once the decoder was told the result's type.
@@ -20,6 +21,9 @@ type ChangeStreamResultSet struct {
 	rowSize int
 	// ending is the error that stopped the decoding. Next reports it after the records before it.
 	ending error
+
+	// reached is the time of the last record, or zero before the first.
+	reached time.Time
 
 	record changestreams.Record
 	size   int
@@ -40,7 +44,7 @@ func (r *ChangeStreamResultSet) Next() bool {
 		}
 		r.Close()
 		if !errors.Is(r.ending, errEnd) {
-			r.err = r.ending
+			r.err = r.query.explain(r.ending, r.reached)
 		}
 	}
 	if r.done {
@@ -48,12 +52,13 @@ func (r *ChangeStreamResultSet) Next() bool {
 	}
 	r.record, r.size, r.rowSize = r.decoder.records[r.taken], r.rowSize, 0
 	r.taken++
+	r.reached = r.record.Time()
 	return true
 }
 
 func (r *ChangeStreamResultSet) decodeRow() (err error) {
 	if r.values == nil {
-		r.values, err = r.open()
+		r.values, err = r.query.open()
 		if err != nil {
 			return err
 		}

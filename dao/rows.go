@@ -48,11 +48,15 @@ func (d *ChangeStreamDao) executeSQL(ctx context.Context, request *spannerpb.Exe
 
 // selectAll runs a small query, and tries a few times.
 func (d *ChangeStreamDao) selectAll(ctx context.Context, request *spannerpb.ExecuteSqlRequest) (result, error) {
-	return retry.Do(ctx, retry.StartupAttempts, IsTransient, func() (result, error) {
+	answer, err := retry.Do(ctx, retry.StartupAttempts, IsTransient, func() (result, error) {
 		ctx, cancel := context.WithTimeoutCause(ctx, catalogTimeout, errNoAnswer)
 		defer cancel()
 		return d.selectOnce(ctx, request)
 	})
+	if err == nil && request.GetTransaction().GetSingleUse().GetReadOnly().GetStrong() {
+		d.clock.set(answer.readTime)
+	}
+	return answer, d.config.advise(err, "")
 }
 
 func (d *ChangeStreamDao) selectOnce(ctx context.Context, request *spannerpb.ExecuteSqlRequest) (result, error) {

@@ -87,10 +87,16 @@ func (r *schemaReader) streams() [][]string {
 
 // describeStream takes one of the rows of streams.
 func (r *schemaReader) describeStream(stream []string) StreamInfo {
-	name := strings.Clone(stream[0])
+	info := r.streamOptions(strings.Clone(stream[0]))
+	info.watchesAll, info.Placements = isTrue(stream[1]), r.placements(info)
+	return info
+}
+
+// streamOptions returns as much of a stream's description as its options give.
+func (r *schemaReader) streamOptions(name string) StreamInfo {
 	info := StreamInfo{
 		Source: changestreams.NewSource(r.dao.config.Database, name), Name: name, Dialect: r.dialect,
-		Retention: defaultRetention, CaptureType: changestreams.OldAndNewValues, watchesAll: isTrue(stream[1]),
+		Retention: defaultRetention, CaptureType: changestreams.OldAndNewValues,
 	}
 	for _, option := range r.rows("change_stream_options", "change_stream_name, option_name, option_value") {
 		if option[0] == name {
@@ -98,7 +104,6 @@ func (r *schemaReader) describeStream(stream []string) StreamInfo {
 		}
 	}
 	slices.Sort(info.Exclusions)
-	info.Placements = r.placements(info)
 	return info
 }
 

@@ -66,15 +66,19 @@ func (d *ChangeStreamDao) startCall(ctx context.Context, send sendFunc) (*valueS
 	stream, err := send(begun)
 	if err != nil {
 		defer begun.end()
-		return nil, d.connections.failed(begun, err)
+		return nil, d.connections.failed(begun, err, nil)
 	}
 	return &valueStream{limit: maxValueBytes, types: d.types, end: begun.end, receive: func() ([]byte, error) {
 		var message []byte
 		err := stream.RecvMsg(&message)
-		if errors.Is(err, io.EOF) {
+		if err != nil && !errors.Is(err, io.EOF) {
+			return nil, d.connections.failed(begun, err, stream.Trailer())
+		}
+		begun.heard.Store(true)
+		if err != nil {
 			return nil, errEnd
 		}
-		return message, d.connections.failed(begun, err)
+		return message, nil
 	}}, nil
 }
 

@@ -31,6 +31,8 @@ type cursor struct {
 	// failures counts the queries since the last one that brought anything new,
 	// and cleanEnds the short ones among them that ended OK.
 	failures, cleanEnds int
+	// lastError is what ended the last query, if anything did. It may ask for a pause before the next.
+	lastError error
 }
 
 // received takes the next record of q, and reports whether to emit it.

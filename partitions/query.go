@@ -24,6 +24,8 @@ type query struct {
 	bound instant
 	// failures is how many queries in a row brought nothing before this one.
 	failures int
+	// lastError is the cursor's.
+	lastError error
 
 	cursor *cursor
 	// resumedAt and alreadyEmitted say which records were emitted before this query.
@@ -58,7 +60,7 @@ func (l *Lane) queryFor(c *cursor, now instant) *query {
 		end = min(end, start.plus(maxQuerySpan))
 	}
 	c.query = &query{
-		id: c.id, start: start, end: end, bound: c.window.end, failures: c.failures,
+		id: c.id, start: start, end: end, bound: c.window.end, failures: c.failures, lastError: c.lastError,
 		cursor: c, resumedAt: c.at, alreadyEmitted: c.emittedSet(),
 	}
 	return c.query

@@ -104,7 +104,9 @@ func (r *Reader) Wait(ctx context.Context, deadline time.Time) {
 	if wake <= r.lane.latestSeen {
 		return
 	}
-	r.timer.Reset(time.Until(min(wake, instantOf(deadline)).time()))
+	// The window opens by Spanner's clock, whereas the deadline is by ours.
+	now := time.Now()
+	r.timer.Reset(min(wake.time().Sub(r.stream.SpannerTime(now)), deadline.Sub(now)))
 	select {
 	case e := <-r.events:
 		r.pending = &e
@@ -116,13 +118,15 @@ func (r *Reader) Wait(ctx context.Context, deadline time.Time) {
 // Advance applies what has arrived to the lane and opens the queries that follow
 // from it. The lane counts the returned records as emitted. After an error
 // the lane is of no further use.
+//
+// now is by this machine's clock. It is corrected by Spanner's, so that no query starts in the future.
 func (r *Reader) Advance(now time.Time) (Batch, error) {
 	batch, err := r.apply(r.pending)
 	r.pending = nil
 	if err != nil {
 		return Batch{}, err
 	}
-	for _, q := range r.lane.queries(instantOf(now)) {
+	for _, q := range r.lane.queries(instantOf(r.stream.SpannerTime(now))) {
 		r.running.Go(func() { r.run(q) })
 	}
 	return batch, nil
@@ -158,6 +162,9 @@ func (r *Reader) apply(e *event) (Batch, error) {
 }
 
 func (r *Reader) applyEnding(q *query, err error) error {
+	if q.cursor.query == q {
+		q.cursor.lastError = err
+	}
 	how := endedByTransientError
 	switch {
 	case err == nil:
@@ -167,7 +174,7 @@ func (r *Reader) applyEnding(q *query, err error) error {
 	case errors.Is(err, dao.ErrEndTooFar) && !r.lane.shortQueries:
 		how = endedTooFarAhead
 	case errors.Is(err, dao.ErrEndTooFar), errors.Is(err, dao.ErrStartInFuture):
-		// Our clock is a little ahead of Spanner's, which is reported only if it lasts.
+		// Our clock has drifted ahead since it was last corrected, which is reported only if it lasts.
 		r.observer.Failed(err, max(q.failures-routineClockFailures, 0))
 	case errors.Is(err, errSilent):
 		r.observer.WentSilent(q.id.token)

@@ -20,7 +20,7 @@ var errSilent = errors.New("no record or heartbeat arrived")
 
 // run is the goroutine of one query.
 func (r *Reader) run(q *query) {
-	if retry.Sleep(r.ctx, retry.Delay(q.failures)) != nil {
+	if retry.Sleep(r.ctx, retry.Pause(q.lastError, q.failures)) != nil {
 		return
 	}
 	if q.id.token == "" {
@@ -62,6 +62,8 @@ func (r *Reader) list(q *query) {
 		}
 	}
 	r.send(event{query: q, listing: listing})
+	// The next window opens by this clock. If Spanner does not answer, the last reading serves until then.
+	_ = r.stream.RefreshClock(r.ctx)
 }
 
 // follow reports a partition's records, in batches of whatever has already arrived.

@@ -2,6 +2,7 @@ package streamtest
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,6 +20,8 @@ const defaultRetention = 7 * day
 type Config struct {
 	// Addr is where to listen. The default is a free port of 127.0.0.1.
 	Addr string
+	// TLS, if set, replaces plain text. With its ClientAuth and ClientCAs, clients need a certificate too.
+	TLS *tls.Config
 	// Postgres chooses the PostgreSQL dialect.
 	Postgres bool
 	// Mutable chooses partition_mode MUTABLE_KEY_RANGE.

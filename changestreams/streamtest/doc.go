@@ -1,5 +1,5 @@
 // Package streamtest is a simulated Cloud Spanner for testing change stream
-// readers and pipelines. It speaks Spanner's gRPC protocol, in plain text.
+// readers and pipelines. It speaks Spanner's gRPC protocol, in plain text or over TLS.
 //
 // It was written from documentation and from Google's emulator, not from the
 // live service, and it differs from Spanner in these ways:

@@ -10,6 +10,8 @@ import (
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/spanbeam/spanbeam/changestreams"
@@ -87,7 +89,12 @@ func Start(config Config) (*Server, error) {
 }
 
 func (s *Server) serve() {
+	transport := insecure.NewCredentials()
+	if s.config.TLS != nil {
+		transport = credentials.NewTLS(s.config.TLS)
+	}
 	s.grpc = grpc.NewServer(
+		grpc.Creds(transport),
 		grpc.ForceServerCodecV2(newCodec()),
 		grpc.MaxConcurrentStreams(uint32(s.config.MaxCallsPerConnection)),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
@@ -115,7 +122,7 @@ func (s *Server) Close() {
 	s.workers.Wait()
 }
 
-// Addr returns the host:port to give as SPANNER_EMULATOR_HOST, or as a plain-text endpoint.
+// Addr returns the host:port to give as SPANNER_EMULATOR_HOST, or as an endpoint.
 func (s *Server) Addr() string { return s.listener.Addr().String() }
 
 // Database returns the path of the database.

@@ -3,6 +3,9 @@ package retry_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"math"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -76,7 +79,7 @@ func TestDelaysGrowToALimitWithJitter(t *testing.T) {
 	} {
 		seen := map[time.Duration]bool{}
 		for range 100 {
-			delay := retry.Delay(failures)
+			delay := retry.Pause(nil, failures)
 			seen[delay] = true
 			if (delay - middle).Abs() > middle/3 {
 				t.Fatalf("after %d failures: %v", failures, delay)
@@ -86,4 +89,48 @@ func TestDelaysGrowToALimitWithJitter(t *testing.T) {
 			t.Errorf("after %d failures every reader would come back at once", failures)
 		}
 	}
+}
+
+// pushBack is a transient error that asks for a pause.
+type pushBack time.Duration
+
+func (pushBack) Error() string                       { return "come back later" }
+func (pushBack) Unwrap() error                       { return errTransient }
+func (p pushBack) RetryAfter() (time.Duration, bool) { return time.Duration(p), true }
+
+func TestEveryRetryWaitsAsLongAsTheServerAsksUpTo32Seconds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		outage := retry.NewOutage("the server", slog.New(slog.DiscardHandler))
+		for asked, want := range map[time.Duration]time.Duration{
+			-time.Hour: 0, 5 * time.Second: 5 * time.Second, math.MaxInt64: 32 * time.Second,
+		} {
+			start, failed := time.Now(), false
+			_, err := retry.UntilAvailable(t.Context(), outage, isTransient, func() (bool, error) {
+				if failed {
+					return true, nil
+				}
+				failed = true
+				return false, fmt.Errorf("wrapped: %w", pushBack(asked))
+			})
+			if waited := time.Since(start); err != nil || waited <= want || waited > want+30*time.Millisecond {
+				t.Errorf("asked for %v, it waited %v: %v", asked, waited, err)
+			}
+		}
+	})
+}
+
+func TestAStartUpBearsPushBackForTwoMinutesAndUnlimitedAttemptsForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for attempts, want := range map[uint]time.Duration{
+			retry.StartupAttempts: 2 * time.Minute, retry.Unlimited: time.Hour,
+		} {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+			start := time.Now()
+			_, err := retry.Do(ctx, attempts, isTransient, script(0, pushBack(0)))
+			if waited := time.Since(start); err == nil || waited < want || waited > want+4*time.Second {
+				t.Errorf("%d attempts took %v: %v", attempts, waited, err)
+			}
+			cancel()
+		}
+	})
 }
