@@ -70,7 +70,7 @@ func (s settings) validate() error {
 }
 
 func (s settings) run() error {
-	chosen := s.choose(heats(s.quick, s.seed))
+	chosen := s.choose(groups(s.quick, s.seed))
 	if len(chosen) == 0 {
 		return errors.New("no row matches")
 	}
@@ -88,22 +88,25 @@ func (s settings) run() error {
 	defer r.Close()
 
 	var results []report.Result
-	for _, h := range chosen {
+	for _, g := range chosen {
 		began := time.Now()
-		results = append(results, h.run(ctx, r, s.runs, s.profiles)...)
+		results = append(results, g.run(ctx, r, s.runs, s.profiles)...)
 		if ctx.Err() != nil {
 			return errors.New("interrupted")
 		}
-		fmt.Fprintf(os.Stderr, "measured %s and %d more in %s\n", h[0].name, len(h)-1, time.Since(began).Round(time.Second))
+		fmt.Fprintf(os.Stderr, "measured %s and %d more in %s\n",
+			g[0].name, len(g)-1, time.Since(began).Round(time.Second))
 	}
 	return s.conclude(results)
 }
 
-func (s settings) choose(all []heat) (chosen []heat) {
-	for _, h := range all {
-		h = slices.DeleteFunc(h, func(r row) bool { return s.quick && !r.isQuick() || s.only != nil && !s.only.MatchString(r.name) })
-		if len(h) > 0 {
-			chosen = append(chosen, h)
+func (s settings) choose(all []group) (chosen []group) {
+	for _, g := range all {
+		g = slices.DeleteFunc(g, func(r row) bool {
+			return s.quick && !r.isQuick() || s.only != nil && !s.only.MatchString(r.name)
+		})
+		if len(g) > 0 {
+			chosen = append(chosen, g)
 		}
 	}
 	return chosen

@@ -14,16 +14,24 @@ type metric struct {
 }
 
 var (
-	cpuPerChange = metric{"µs CPU/change", true, func(s rig.Sample) float64 { return s.CPU.Seconds() * 1e6 / float64(s.Changes) }}
-	changeRate   = metric{"changes/s", false, func(s rig.Sample) float64 { return float64(s.Changes) / s.Wall.Seconds() }}
-	rowRate      = metric{"rows/s", false, changeRate.of}
-	coreShare    = metric{"% of a core", true, func(s rig.Sample) float64 { return 100 * s.CPU.Seconds() / s.Wall.Seconds() }}
-	peakMemory   = metric{"MiB", true, func(s rig.Sample) float64 { return float64(s.Peak) / (1 << 20) }}
-	firstRecord  = metric{"ms", true, func(s rig.Sample) float64 { return milliseconds(s.FirstOutput) }}
+	cpuPerChange = metric{"µs CPU/change", true, func(s rig.Sample) float64 {
+		return s.CPU.Seconds() * 1e6 / float64(s.Changes)
+	}}
+	changeRate = metric{"changes/s", false, func(s rig.Sample) float64 {
+		return float64(s.Changes) / s.Wall.Seconds()
+	}}
+	rowRate   = metric{"rows/s", false, changeRate.of}
+	coreShare = metric{"% of a core", true, func(s rig.Sample) float64 {
+		return 100 * s.CPU.Seconds() / s.Wall.Seconds()
+	}}
+	peakMemory  = metric{"MiB", true, func(s rig.Sample) float64 { return float64(s.Peak) / (1 << 20) }}
+	firstRecord = metric{"ms", true, func(s rig.Sample) float64 { return milliseconds(s.FirstOutput) }}
 )
 
 func latency(percentile int) metric {
-	return metric{"ms", true, func(s rig.Sample) float64 { return milliseconds(s.Latencies[len(s.Latencies)*percentile/100]) }}
+	return metric{"ms", true, func(s rig.Sample) float64 {
+		return milliseconds(s.Latencies[len(s.Latencies)*percentile/100])
+	}}
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }

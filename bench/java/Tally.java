@@ -44,7 +44,7 @@ final class Tally {
     return count >= expect;
   }
 
-  /** Returns a contest.Result. */
+  /** Returns a protocol.Result. */
   synchronized String toJson() {
     return "{\"Tally\":{\"Count\":" + count + ",\"Sum\":" + Long.toUnsignedString(sum) + "},\"Latencies\":" + latencies + "}";
   }

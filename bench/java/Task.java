@@ -3,7 +3,7 @@ import com.google.cloud.Timestamp;
 import org.apache.beam.sdk.io.gcp.spanner.SpannerConfig;
 import org.apache.beam.sdk.options.ValueProvider.StaticValueProvider;
 
-/** What the Java peer needs of a contest.Task. */
+/** What the Java peer needs of a protocol.Task. */
 record Task(String job, SpannerConfig database, String stream, Timestamp start, Timestamp end, int expect) {
   static Task of(JsonNode json) {
     String[] path = json.get("Database").asText().split("/");

@@ -5,19 +5,18 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/dao"
-	"github.com/spanbeam/spanbeam/internal/job"
 )
 
-func readWithDAO(ctx context.Context, task contest.Task) (contest.Result, error) {
+func readWithDAO(ctx context.Context, task protocol.Task) (protocol.Result, error) {
 	err := eachRecord(ctx, task, collectRecord)
 	return collector.Result(), err
 }
 
 // eachRecord reads an immutable stream whose partitions do not change, and calls visit from a goroutine for each.
-func eachRecord(ctx context.Context, task contest.Task, visit func(changestreams.DataChangeRecord)) error {
+func eachRecord(ctx context.Context, task protocol.Task, visit func(changestreams.DataChangeRecord)) error {
 	stream, err := dao.Open(ctx, sourceOf(task))
 	if err != nil {
 		return err
@@ -27,7 +26,7 @@ func eachRecord(ctx context.Context, task contest.Task, visit func(changestreams
 	var follow func(token string)
 	follow = func(token string) {
 		queries.Go(func() error {
-			results := stream.ChangeStreamQuery(ctx, token, task.Start, task.End, job.DefaultHeartbeat)
+			results := stream.ChangeStreamQuery(ctx, token, task.Start, task.End, protocol.Heartbeat)
 			defer results.Close()
 			for results.Next() {
 				switch record := results.Record().(type) {

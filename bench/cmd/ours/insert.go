@@ -12,7 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/internal/bsondoc"
 )
@@ -23,20 +23,20 @@ const (
 )
 
 // insertMany is the limit of writing: it times only the inserts of log documents that it has made beforehand.
-func insertMany(ctx context.Context, task contest.Task) (contest.Result, error) {
+func insertMany(ctx context.Context, task protocol.Task) (protocol.Result, error) {
 	ready, err := logDocuments(ctx, task)
 	if err != nil {
-		return contest.Result{}, err
+		return protocol.Result{}, err
 	}
 	client, err := mongo.Connect(options.Client().ApplyURI(task.MongoURI))
 	if err != nil {
-		return contest.Result{}, err
+		return protocol.Result{}, err
 	}
 	defer func() { _ = client.Disconnect(ctx) }()
 	if err := client.Ping(ctx, nil); err != nil {
-		return contest.Result{}, err
+		return protocol.Result{}, err
 	}
-	collection := client.Database(task.MongoDB).Collection(contest.LogCollection)
+	collection := client.Database(task.MongoDB).Collection(protocol.LogCollection)
 
 	var inserts errgroup.Group
 	inserts.SetLimit(insertsInFlight)
@@ -48,17 +48,17 @@ func insertMany(ctx context.Context, task contest.Task) (contest.Result, error) 
 		})
 	}
 	err = inserts.Wait()
-	return contest.Result{Elapsed: time.Since(began)}, err
+	return protocol.Result{Elapsed: time.Since(began)}, err
 }
 
 // logDocuments returns the task's documents in order of _id, which suits MongoDB best.
-func logDocuments(ctx context.Context, task contest.Task) ([]bson.Raw, error) {
+func logDocuments(ctx context.Context, task protocol.Task) ([]bson.Raw, error) {
 	var mu sync.Mutex
 	var ready []bson.Raw
 	err := eachRecord(ctx, task, func(record changestreams.DataChangeRecord) {
 		mu.Lock()
 		defer mu.Unlock()
-		stamp := bsondoc.Stamp{Field: "expireAt", Time: record.CommitTimestamp.Add(contest.Lifetime)}
+		stamp := bsondoc.Stamp{Field: "expireAt", Time: record.CommitTimestamp.Add(protocol.Lifetime)}
 		for i := range record.Mods {
 			ready = append(ready, bsondoc.LogDocument(new(record.Change(i)), stamp, false))
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/pipelines"
@@ -24,17 +24,18 @@ func init() {
 
 // Prism's worker is in this process, so the pipeline's last step can reach these.
 var (
-	collector  contest.Collector
+	collector  protocol.Collector
 	lastCommit = map[string]time.Time{}
 )
 
-func onPrism(build func(beam.Scope, *transforms.Stream)) contest.Runner {
-	return func(ctx context.Context, task contest.Task) (contest.Result, error) {
+func onPrism(build func(beam.Scope, *transforms.Stream)) protocol.Runner {
+	return func(ctx context.Context, task protocol.Task) (protocol.Result, error) {
 		stop, full := context.WithCancel(ctx)
 		defer full()
 		collector.Expect, collector.Full = task.Expect, full
 		p, s := beam.NewPipelineWithRoot()
-		build(s, transforms.ReadChangeStream(s, sourceOf(task), transforms.WithStart(task.Start), transforms.WithEnd(task.End), transforms.WithStop(stop)))
+		build(s, transforms.ReadChangeStream(s, sourceOf(task),
+			transforms.WithStart(task.Start), transforms.WithEnd(task.End), transforms.WithStop(stop)))
 		err := pipelines.Run(context.WithoutCancel(ctx), "prism", p)
 		return collector.Result(), err
 	}
@@ -62,7 +63,8 @@ func collectInOrder(change changestreams.Change) error {
 		return fmt.Errorf("row %s went back in time", key)
 	}
 	lastCommit[strings.Clone(key)] = commit
-	collector.Add(commit, tally.Mod(commit, changestreams.Mod{Keys: change.Keys, NewValues: change.New, OldValues: change.Old}))
+	mod := changestreams.Mod{Keys: change.Keys, NewValues: change.New, OldValues: change.Old}
+	collector.Add(commit, tally.Mod(commit, mod))
 	return nil
 }
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/pipelines"
@@ -13,33 +13,35 @@ import (
 )
 
 // jobOf names the job, so that it saves its position as an endless one does.
-func jobOf(stop context.Context, task contest.Task) pipelines.Job {
+func jobOf(stop context.Context, task protocol.Task) pipelines.Job {
 	options := []transforms.Option{
-		transforms.WithName(task.Name), transforms.WithStart(task.Start), transforms.WithEnd(task.End), transforms.WithStop(stop),
+		transforms.WithName(task.Name), transforms.WithStart(task.Start), transforms.WithEnd(task.End),
+		transforms.WithStop(stop),
 	}
 	switch task.Job {
-	case contest.Log:
-		options = append(options, transforms.WithTTL(documents.ExpireAfter(contest.Lifetime)))
-	case contest.Mirror:
+	case protocol.Log:
+		options = append(options, transforms.WithTTL(documents.ExpireAfter(protocol.Lifetime)))
+	case protocol.Mirror:
 		options = append(options, transforms.WithMode(documents.Mirror), transforms.WithoutBackfill())
 	default:
 		options = append(options, transforms.WithMode(documents.Mirror))
 	}
-	return pipelines.Job{Source: sourceOf(task), Target: transforms.Target{URI: task.MongoURI, Database: task.MongoDB}, Options: options}
+	target := transforms.Target{URI: task.MongoURI, Database: task.MongoDB}
+	return pipelines.Job{Source: sourceOf(task), Target: target, Options: options}
 }
 
-func replicate(ctx context.Context, task contest.Task) (contest.Result, error) {
+func replicate(ctx context.Context, task protocol.Task) (protocol.Result, error) {
 	p, err := jobOf(ctx, task).Pipeline()
 	if err != nil {
-		return contest.Result{}, err
+		return protocol.Result{}, err
 	}
-	return contest.Result{}, pipelines.Run(context.WithoutCancel(ctx), "prism", p)
+	return protocol.Result{}, pipelines.Run(context.WithoutCancel(ctx), "prism", p)
 }
 
-func verify(ctx context.Context, task contest.Task) (contest.Result, error) {
+func verify(ctx context.Context, task protocol.Task) (protocol.Result, error) {
 	found, err := jobOf(ctx, task).Verify(ctx, time.Second, func(pipelines.Difference) {})
 	if err == nil && found.Differences > 0 {
 		err = fmt.Errorf("%d rows differ", found.Differences)
 	}
-	return contest.Result{Tally: tally.Tally{Count: found.Rows}}, err
+	return protocol.Result{Tally: tally.Tally{Count: found.Rows}}, err
 }

@@ -16,13 +16,14 @@ import (
 	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/changestreams"
 )
 
 // readWire is the limit of reading: it takes a GoogleSQL stream's bytes from gRPC and decodes nothing.
-func readWire(ctx context.Context, task contest.Task) (result contest.Result, err error) {
-	connection, err := grpc.NewClient("passthrough:///"+task.Addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
+func readWire(ctx context.Context, task protocol.Task) (result protocol.Result, err error) {
+	connection, err := grpc.NewClient("passthrough:///"+task.Addr,
+		grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return result, err
 	}

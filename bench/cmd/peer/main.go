@@ -1,4 +1,4 @@
-// Command peer does a contest's task with the reader of spanner-change-streams-tail.
+// Command peer does a benchmark's task with the reader of spanner-change-streams-tail.
 package main
 
 import (
@@ -9,29 +9,30 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/cloudspannerecosystem/spanner-change-streams-tail/changestreams"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
 )
 
 func main() {
 	beam.Init()
-	contest.Main(map[contest.Job]contest.Runner{contest.Read: read, contest.Log: write, contest.Mirror: write})
+	protocol.Main(map[protocol.Job]protocol.Runner{protocol.Read: read, protocol.Log: write, protocol.Mirror: write})
 }
 
 // read uses the reader by itself, so it pays nothing for Beam.
-func read(ctx context.Context, task contest.Task) (contest.Result, error) {
-	var collector contest.Collector
+func read(ctx context.Context, task protocol.Task) (protocol.Result, error) {
+	var collector protocol.Collector
 	err := eachRecord(ctx, task, func(record *changestreams.DataChangeRecord) {
 		for _, mod := range record.Mods {
 			commit := record.CommitTimestamp
-			collector.Add(commit, tally.Change(commit.UnixNano(), cells(mod.Keys)+cells(mod.NewValues), cells(mod.OldValues)))
+			collector.Add(commit,
+				tally.Change(commit.UnixNano(), cells(mod.Keys)+cells(mod.NewValues), cells(mod.OldValues)))
 		}
 	})
 	return collector.Result(), err
 }
 
 // eachRecord calls visit from a goroutine for each partition.
-func eachRecord(ctx context.Context, task contest.Task, visit func(*changestreams.DataChangeRecord)) error {
+func eachRecord(ctx context.Context, task protocol.Task, visit func(*changestreams.DataChangeRecord)) error {
 	path := strings.Split(task.Database, "/")
 	reader, err := changestreams.NewReaderWithConfig(ctx, path[1], path[3], path[5], task.Stream,
 		changestreams.Config{StartTimestamp: task.Start, EndTimestamp: task.End})

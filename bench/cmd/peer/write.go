@@ -14,7 +14,7 @@ import (
 	"github.com/cloudspannerecosystem/spanner-change-streams-tail/changestreams"
 	"go.mongodb.org/mongo-driver/bson"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/workload"
 )
 
@@ -35,22 +35,23 @@ func init() {
 }
 
 // task reaches the pipeline's steps directly, since Prism's worker is in this process.
-var task contest.Task
+var task protocol.Task
 
 // write is the end-to-end baseline: the peer's reader, fused with Beam's mongodbio.Write at its defaults.
-func write(ctx context.Context, given contest.Task) (contest.Result, error) {
+func write(ctx context.Context, given protocol.Task) (protocol.Result, error) {
 	task = given
 	p, s := beam.NewPipelineWithRoot()
 	var ids beam.PCollection
-	if task.Job == contest.Log {
-		ids = mongodbio.Write(s, task.MongoURI, task.MongoDB, contest.LogCollection, beam.ParDo(s, readLog, beam.Impulse(s)))
+	if task.Job == protocol.Log {
+		log := beam.ParDo(s, readLog, beam.Impulse(s))
+		ids = mongodbio.Write(s, task.MongoURI, task.MongoDB, protocol.LogCollection, log)
 	} else {
 		ids = mongodbio.Write(s, task.MongoURI, task.MongoDB, workload.Table, beam.ParDo(s, readRows, beam.Impulse(s)))
 	}
 	// Prism spins on a stage whose output nobody takes, which would cost the baseline a core.
 	beam.ParDo0(s, ignore, beam.GroupByKey(s, beam.ParDo(s, discard, ids)))
 	_, err := prism.Execute(ctx, p)
-	return contest.Result{}, err
+	return protocol.Result{}, err
 }
 
 func discard(string, func(string, string)) {}
@@ -83,11 +84,13 @@ func readLog(ctx context.Context, _ []byte, emit func(logDocument)) error {
 		return logDocument{
 			// No two of a workload's transactions share a time.
 			ID:     fmt.Sprintf("%x-%s-%d", commit.UnixNano(), r.RecordSequence, i),
-			Source: task.Stream, Table: r.TableName, ModType: r.ModType, CommitTime: commit, CommitNanos: commit.UnixNano(),
+			Source: task.Stream, Table: r.TableName, ModType: r.ModType,
+			CommitTime: commit, CommitNanos: commit.UnixNano(),
 			TransactionID: r.ServerTransactionID, RecordSequence: r.RecordSequence, ModIndex: int64(i),
 			CaptureType: r.ValueCaptureType, RecordsInTransaction: r.NumberOfRecordsInTransaction,
 			Keys: columnsOf(mod.Keys), New: columnsOf(mod.NewValues), Old: columnsOf(mod.OldValues),
-			TransactionTag: r.TransactionTag, SystemTransaction: r.IsSystemTransaction, ExpireAt: commit.Add(contest.Lifetime),
+			TransactionTag: r.TransactionTag, SystemTransaction: r.IsSystemTransaction,
+			ExpireAt: commit.Add(protocol.Lifetime),
 		}
 	})
 }
@@ -107,7 +110,9 @@ func readRows(ctx context.Context, _ []byte, emit func(rowDocument)) error {
 	})
 }
 
-func emitEach[D any](ctx context.Context, emit func(D), convert func(record *changestreams.DataChangeRecord, mod int) D) (err error) {
+func emitEach[D any](
+	ctx context.Context, emit func(D), convert func(record *changestreams.DataChangeRecord, mod int) D,
+) (err error) {
 	documents := make(chan D, readAhead)
 	go func() {
 		defer close(documents)

@@ -24,7 +24,9 @@ type databaseAdmin struct {
 }
 
 // UpdateDatabaseDdl empties the table for each new pipeline.
-func (a *databaseAdmin) UpdateDatabaseDdl(_ context.Context, request *databasepb.UpdateDatabaseDdlRequest) (*longrunningpb.Operation, error) {
+func (a *databaseAdmin) UpdateDatabaseDdl(
+	_ context.Context, request *databasepb.UpdateDatabaseDdlRequest,
+) (*longrunningpb.Operation, error) {
 	for _, statement := range request.GetStatements() {
 		if strings.HasPrefix(statement, "CREATE TABLE") {
 			a.table.reset()
@@ -36,7 +38,8 @@ func (a *databaseAdmin) UpdateDatabaseDdl(_ context.Context, request *databasepb
 	}
 	response, err := anypb.New(&emptypb.Empty{})
 	return &longrunningpb.Operation{
-		Name: request.GetDatabase() + "/operations/ddl", Metadata: progress, Done: true, Result: &longrunningpb.Operation_Response{Response: response},
+		Name: request.GetDatabase() + "/operations/ddl", Metadata: progress, Done: true,
+		Result: &longrunningpb.Operation_Response{Response: response},
 	}, err
 }
 
@@ -44,6 +47,8 @@ type instanceAdmin struct {
 	instancepb.UnimplementedInstanceAdminServer
 }
 
-func (*instanceAdmin) ListInstanceConfigs(context.Context, *instancepb.ListInstanceConfigsRequest) (*instancepb.ListInstanceConfigsResponse, error) {
+func (*instanceAdmin) ListInstanceConfigs(
+	context.Context, *instancepb.ListInstanceConfigsRequest,
+) (*instancepb.ListInstanceConfigsResponse, error) {
 	return &instancepb.ListInstanceConfigsResponse{}, nil
 }

@@ -32,7 +32,9 @@ type service struct {
 
 type resultStream = grpc.ServerStreamingServer[spannerpb.PartialResultSet]
 
-func (s *service) ExecuteStreamingSql(request *spannerpb.ExecuteSqlRequest, out spannerpb.Spanner_ExecuteStreamingSqlServer) error {
+func (s *service) ExecuteStreamingSql(
+	request *spannerpb.ExecuteSqlRequest, out spannerpb.Spanner_ExecuteStreamingSqlServer,
+) error {
 	columns, rows := s.table.query(request.GetRequestOptions().GetRequestTag(), request.GetParams().GetFields())
 	if columns == nil {
 		return s.SpannerServer.ExecuteStreamingSql(request, out)
@@ -55,17 +57,22 @@ func (t *Table) query(tag string, params row) ([]*spannerpb.StructType_Field, []
 		count := structpb.NewStringValue(strconv.Itoa(len(t.where(createdAfter))))
 		return []*spannerpb.StructType_Field{column("count", spannerpb.TypeCode_INT64)}, []row{{"count": count}}
 	case "getUnfinishedMinWatermarkFrom":
-		return []*spannerpb.StructType_Field{timeColumn("min_watermark")}, []row{{"min_watermark": t.leastWatermark(params)}}
+		columns := []*spannerpb.StructType_Field{timeColumn("min_watermark")}
+		return columns, []row{{"min_watermark": t.leastWatermark(params)}}
 	case "getPartitionsMatchingState=CREATED", "getPartitionsMatchingState=SCHEDULED":
 		tokens := params["partitionTokens"].GetListValue().GetValues()
-		return allColumns, t.where(func(r row) bool { return r.text(stateColumn) == params.text("state") && r.isAmong(tokens) })
+		return allColumns, t.where(func(r row) bool {
+			return r.text(stateColumn) == params.text("state") && r.isAmong(tokens)
+		})
 	default:
 		return nil, nil
 	}
 }
 
 func (r row) isAmong(tokens []*structpb.Value) bool {
-	return slices.ContainsFunc(tokens, func(token *structpb.Value) bool { return token.GetStringValue() == r.text(tokenColumn) })
+	return slices.ContainsFunc(tokens, func(token *structpb.Value) bool {
+		return token.GetStringValue() == r.text(tokenColumn)
+	})
 }
 
 func (t *Table) leastWatermark(params row) *structpb.Value {
@@ -75,7 +82,9 @@ func (t *Table) leastWatermark(params row) *structpb.Value {
 	if len(unfinished) == 0 {
 		return nil
 	}
-	return slices.MinFunc(unfinished, func(a, b row) int { return a.time(watermarkColumn).Compare(b.time(watermarkColumn)) })[watermarkColumn]
+	return slices.MinFunc(unfinished, func(a, b row) int {
+		return a.time(watermarkColumn).Compare(b.time(watermarkColumn))
+	})[watermarkColumn]
 }
 
 // StreamingRead serves the connector's only read, that of one partition's watermark.
@@ -84,13 +93,19 @@ func (s *service) StreamingRead(request *spannerpb.ReadRequest, out spannerpb.Sp
 		return s.SpannerServer.StreamingRead(request, out)
 	}
 	rows := s.table.where(func(r row) bool {
-		return slices.ContainsFunc(request.GetKeySet().GetKeys(), func(key *structpb.ListValue) bool { return r.isAmong(key.GetValues()) })
+		return slices.ContainsFunc(request.GetKeySet().GetKeys(), func(key *structpb.ListValue) bool {
+			return r.isAmong(key.GetValues())
+		})
 	})
 	return send(out, request.GetTransaction(), []*spannerpb.StructType_Field{timeColumn(watermarkColumn)}, rows)
 }
 
-func send(out resultStream, transaction *spannerpb.TransactionSelector, columns []*spannerpb.StructType_Field, rows []row) error {
-	message := &spannerpb.PartialResultSet{Metadata: &spannerpb.ResultSetMetadata{RowType: &spannerpb.StructType{Fields: columns}}}
+func send(
+	out resultStream, transaction *spannerpb.TransactionSelector, columns []*spannerpb.StructType_Field, rows []row,
+) error {
+	message := &spannerpb.PartialResultSet{
+		Metadata: &spannerpb.ResultSetMetadata{RowType: &spannerpb.StructType{Fields: columns}},
+	}
 	if transaction.GetBegin() != nil {
 		message.Metadata.Transaction, message.PrecommitToken = &spannerpb.Transaction{Id: transactionID}, precommit
 	}
@@ -102,7 +117,9 @@ func send(out resultStream, transaction *spannerpb.TransactionSelector, columns 
 	return out.Send(message)
 }
 
-func (s *service) BeginTransaction(ctx context.Context, request *spannerpb.BeginTransactionRequest) (*spannerpb.Transaction, error) {
+func (s *service) BeginTransaction(
+	ctx context.Context, request *spannerpb.BeginTransactionRequest,
+) (*spannerpb.Transaction, error) {
 	if request.GetOptions().GetReadWrite() == nil {
 		return s.SpannerServer.BeginTransaction(ctx, request)
 	}

@@ -24,10 +24,13 @@ const (
 
 var allColumns = []*spannerpb.StructType_Field{
 	column(tokenColumn, spannerpb.TypeCode_STRING),
-	{Name: "ParentTokens", Type: &spannerpb.Type{Code: spannerpb.TypeCode_ARRAY, ArrayElementType: &spannerpb.Type{Code: spannerpb.TypeCode_STRING}}},
+	{Name: "ParentTokens", Type: &spannerpb.Type{
+		Code: spannerpb.TypeCode_ARRAY, ArrayElementType: &spannerpb.Type{Code: spannerpb.TypeCode_STRING},
+	}},
 	timeColumn(startColumn), timeColumn("EndTimestamp"),
 	column("HeartbeatMillis", spannerpb.TypeCode_INT64), column(stateColumn, spannerpb.TypeCode_STRING),
-	timeColumn(watermarkColumn), timeColumn(createdColumn), timeColumn("ScheduledAt"), timeColumn("RunningAt"), timeColumn("FinishedAt"),
+	timeColumn(watermarkColumn), timeColumn(createdColumn),
+	timeColumn("ScheduledAt"), timeColumn("RunningAt"), timeColumn("FinishedAt"),
 }
 
 func column(name string, code spannerpb.TypeCode) *spannerpb.StructType_Field {

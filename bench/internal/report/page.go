@@ -40,5 +40,6 @@ func Machine() string {
 	var system syscall.Sysinfo_t
 	_ = syscall.Sysinfo(&system)
 	gibibytes := float64(system.Totalram) * float64(system.Unit) / (1 << 30)
-	return fmt.Sprintf("%d cores (%s), %.0f GiB, Linux, Go %s", runtime.NumCPU(), processor, gibibytes, strings.TrimPrefix(runtime.Version(), "go"))
+	return fmt.Sprintf("%d cores (%s), %.0f GiB, Linux, Go %s",
+		runtime.NumCPU(), processor, gibibytes, strings.TrimPrefix(runtime.Version(), "go"))
 }

@@ -14,7 +14,10 @@ func TestVerdicts(t *testing.T) {
 		want   string
 	}{
 		"a cost is inverted": {
-			Result{Against: "peer", LowerIsBetter: true, Ours: []float64{10, 10, 20}, Theirs: []float64{90, 100, 100}, Target: Target{AtLeast: 8}},
+			Result{
+				Against: "peer", LowerIsBetter: true,
+				Ours: []float64{10, 10, 20}, Theirs: []float64{90, 100, 100}, Target: Target{AtLeast: 8},
+			},
 			"10|peer|100|9x|5–10|≥ 8x|met",
 		},
 		"a rate is not": {
@@ -22,7 +25,10 @@ func TestVerdicts(t *testing.T) {
 			"30,100|peer|10,000|3.01x|3.01–3.01|≥ 4x|MISSED",
 		},
 		"growth has an upper bound": {
-			Result{Against: "small", LowerIsBetter: true, Ours: []float64{130}, Theirs: []float64{100}, Target: Target{AtMost: 1.2}},
+			Result{
+				Against: "small", LowerIsBetter: true,
+				Ours: []float64{130}, Theirs: []float64{100}, Target: Target{AtMost: 1.2},
+			},
 			"130|small|100|1.3x|1.3–1.3|≤ 1.2x|MISSED",
 		},
 		"a plain figure": {
@@ -46,7 +52,8 @@ func TestChartHoldsChartedResults(t *testing.T) {
 	if err := xml.Unmarshal([]byte(Chart([]Result{shown, hidden})), &chart); err != nil {
 		t.Fatal(err)
 	}
-	if texts := strings.Join(chart.Texts, "|"); !strings.Contains(texts, "a < b |0.333x") || strings.Contains(texts, "hidden") {
+	texts := strings.Join(chart.Texts, "|")
+	if !strings.Contains(texts, "a < b |0.333x") || strings.Contains(texts, "hidden") {
 		t.Errorf("the chart says %s", texts)
 	}
 }

@@ -30,7 +30,8 @@ type Result struct {
 func (r Result) Figures() []float64 {
 	figures := slices.Clone(r.Ours)
 	for i, theirs := range r.Theirs {
-		if figures[i] /= theirs; r.LowerIsBetter && r.Target.AtMost == 0 {
+		figures[i] /= theirs
+		if r.LowerIsBetter && r.Target.AtMost == 0 {
 			figures[i] = 1 / figures[i]
 		}
 	}

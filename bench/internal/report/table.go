@@ -54,7 +54,8 @@ func Markdown(results []Result) string {
 			others = append(others, r.cells()[:withoutTarget])
 		}
 	}
-	return "### Targets\n\n" + markdownTable(headings, targeted) + "\n### Other workloads and interfaces\n\n" + markdownTable(headings[:withoutTarget], others)
+	return "### Targets\n\n" + markdownTable(headings, targeted) +
+		"\n### Other workloads and interfaces\n\n" + markdownTable(headings[:withoutTarget], others)
 }
 
 func markdownTable(headings []string, rows [][]string) string {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
 	"github.com/spanbeam/spanbeam/bench/internal/delay"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
 	"github.com/spanbeam/spanbeam/bench/internal/workload"
 )
@@ -17,13 +17,13 @@ import (
 const startUpRuns = 3
 
 // backlog measures a run, less what the same program spends on a stream of one change.
-func (r *Rig) backlog(ctx context.Context, e Entrant, profile string) (Sample, error) {
-	whole, err := r.once(ctx, e, profile)
+func (r *Rig) backlog(ctx context.Context, subject Subject, profile string) (Sample, error) {
+	whole, err := r.once(ctx, subject, profile)
 	// The Insert job times only its inserts.
-	if err != nil || e.WithStartUp || e.Job == contest.Insert {
+	if err != nil || subject.WithStartUp || subject.Job == protocol.Insert {
 		return whole, err
 	}
-	startUp, err := r.startUp(ctx, e)
+	startUp, err := r.startUp(ctx, subject)
 	if err != nil {
 		return Sample{}, fmt.Errorf("measuring start-up: %w", err)
 	}
@@ -34,51 +34,51 @@ func (r *Rig) backlog(ctx context.Context, e Entrant, profile string) (Sample, e
 }
 
 // startUp keeps the least of a few runs, which the machine disturbed least.
-func (r *Rig) startUp(ctx context.Context, e Entrant) (Sample, error) {
-	e.Workload, e.Slices = e.Workload.Minimal(), workload.Slices
-	if _, known := r.startUps[e]; !known {
+func (r *Rig) startUp(ctx context.Context, subject Subject) (Sample, error) {
+	subject.Workload, subject.Slices = subject.Workload.Minimal(), workload.Slices
+	if _, known := r.startUps[subject]; !known {
 		var samples []Sample
 		for range startUpRuns {
-			sample, err := r.once(ctx, e, "")
+			sample, err := r.once(ctx, subject, "")
 			if err != nil {
 				return Sample{}, err
 			}
 			samples = append(samples, sample)
 		}
-		r.startUps[e] = Sample{
+		r.startUps[subject] = Sample{
 			Changes: samples[0].Changes,
 			CPU:     least(samples, func(s Sample) time.Duration { return s.CPU }),
 			Wall:    least(samples, func(s Sample) time.Duration { return s.Wall }),
 		}
 	}
-	return r.startUps[e], nil
+	return r.startUps[subject], nil
 }
 
 func least(samples []Sample, of func(Sample) time.Duration) time.Duration {
 	return of(slices.MinFunc(samples, func(a, b Sample) int { return cmp.Compare(of(a), of(b)) }))
 }
 
-// once runs an entrant on its backlog, and checks what it read or stored.
-func (r *Rig) once(ctx context.Context, e Entrant, profile string) (Sample, error) {
-	s, err := r.sharedSource(ctx, e.Workload)
+// once runs a subject on its backlog, and checks what it read or stored.
+func (r *Rig) once(ctx context.Context, subject Subject, profile string) (Sample, error) {
+	s, err := r.sharedSource(ctx, subject.Workload)
 	if err != nil {
 		return Sample{}, err
 	}
-	end := s.Marks[e.Slices]
-	task := s.task(e.Job, s.Marks[0].Time, end.Time)
+	end := s.Marks[subject.Slices]
+	task := s.task(subject.Job, s.Marks[0].Time, end.Time)
 	var db database
-	if e.writes() {
-		if db, err = r.mongo.newDatabase(ctx, e, &task); err != nil {
+	if subject.writes() {
+		if db, err = r.mongo.newDatabase(ctx, subject, &task); err != nil {
 			return Sample{}, err
 		}
 		defer db.drop(ctx)
 	}
-	if earlier, needed := e.earlier(task, s.Origin); needed {
-		if _, err := r.run(ctx, e.Program, earlier); err != nil {
+	if earlier, needed := subject.earlier(task, s.Origin); needed {
+		if _, err := r.run(ctx, subject.Program, earlier); err != nil {
 			return Sample{}, fmt.Errorf("filling the target: %w", err)
 		}
 	}
-	if e.Delayed {
+	if subject.Delayed {
 		undo, err := r.delayServers(&task)
 		if err != nil {
 			return Sample{}, err
@@ -87,26 +87,29 @@ func (r *Rig) once(ctx context.Context, e Entrant, profile string) (Sample, erro
 	}
 
 	task.Profile = profile
-	o, err := r.run(ctx, e.Program, task)
+	o, err := r.run(ctx, subject.Program, task)
 	if err != nil {
 		return Sample{}, err
 	}
-	sample := Sample{Changes: end.Changes.Count, CPU: o.cpu, Wall: cmp.Or(o.Elapsed, o.wall), FirstOutput: o.firstOutput, Peak: o.Peak}
-	if e.Job == contest.Backfill || e.Job == contest.Verify {
+	sample := Sample{
+		Changes: end.Changes.Count, CPU: o.cpu, Wall: cmp.Or(o.Elapsed, o.wall),
+		FirstOutput: o.firstOutput, Peak: o.Peak,
+	}
+	if subject.Job == protocol.Backfill || subject.Job == protocol.Verify {
 		sample.Changes = end.Rows.Count
 	}
-	return sample, check(ctx, e.Job, o.Tally, db, end)
+	return sample, check(ctx, subject.Job, o.Tally, db, end)
 }
 
 // earlier returns the untimed run that must come before the task, if one must.
-func (e Entrant) earlier(task contest.Task, origin time.Time) (contest.Task, bool) {
+func (subject Subject) earlier(task protocol.Task, origin time.Time) (protocol.Task, bool) {
 	switch {
-	case e.Job == contest.Verify:
-		task.Job = contest.Backfill
+	case subject.Job == protocol.Verify:
+		task.Job = protocol.Backfill
 		return task, true
-	case e.Job == contest.Mirror && e.Workload.Preloaded > 0:
+	case subject.Job == protocol.Mirror && subject.Workload.Preloaded > 0:
 		task.Start, task.End = origin, task.Start
-	case !e.Replay:
+	case !subject.Replay:
 		return task, false
 	}
 	// Under the same name the timed run would resume at the end.
@@ -114,7 +117,7 @@ func (e Entrant) earlier(task contest.Task, origin time.Time) (contest.Task, boo
 	return task, true
 }
 
-func (r *Rig) delayServers(task *contest.Task) (undo func(), err error) {
+func (r *Rig) delayServers(task *protocol.Task) (undo func(), err error) {
 	spanner, err := delay.Start(task.Addr, RoundTrip)
 	if err != nil {
 		return nil, err
@@ -133,16 +136,17 @@ func (r *Rig) delayServers(task *contest.Task) (undo func(), err error) {
 	return func() { spanner.Close(); mongo.Close() }, nil
 }
 
-func check(ctx context.Context, job contest.Job, seen tally.Tally, db database, end workload.Mark) error {
+func check(ctx context.Context, job protocol.Job, seen tally.Tally, db database, end workload.Mark) error {
 	switch job {
-	case contest.Wire:
+	case protocol.Wire:
 		return seen.Check(tally.Tally{Count: end.Changes.Count})
-	case contest.Log, contest.Insert:
-		return db.check(ctx, contest.LogCollection, tally.LogDocument, end.Changes)
-	case contest.Mirror, contest.Backfill:
+	case protocol.Log, protocol.Insert:
+		return db.check(ctx, protocol.LogCollection, tally.LogDocument, end.Changes)
+	case protocol.Mirror, protocol.Backfill:
 		return db.check(ctx, workload.Table, tally.MirrorDocument, end.Rows)
-	case contest.Verify:
-		return errors.Join(seen.Check(tally.Tally{Count: end.Rows.Count}), db.check(ctx, workload.Table, tally.MirrorDocument, end.Rows))
+	case protocol.Verify:
+		return errors.Join(seen.Check(tally.Tally{Count: end.Rows.Count}),
+			db.check(ctx, workload.Table, tally.MirrorDocument, end.Rows))
 	default:
 		return seen.Check(end.Changes)
 	}

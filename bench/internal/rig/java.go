@@ -10,20 +10,21 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
 	"github.com/spanbeam/spanbeam/bench/internal/proc"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/workload"
 )
 
 var (
 	// The last two flags leave the JVM no way to resolve any name but localhost.
 	javaFlags = []string{
-		"-Xmx256m", "-XX:+UseSerialGC", "-Djdk.net.hosts.file=java/hosts", "-Dio.grpc.internal.DnsNameResolverProvider.enable_jndi=false",
+		"-Xmx256m", "-XX:+UseSerialGC", "-Djdk.net.hosts.file=java/hosts",
+		"-Dio.grpc.internal.DnsNameResolverProvider.enable_jndi=false",
 	}
 	warmUpLoad = workload.Spec{Partitions: 4, Columns: 10, RowsPerRecord: 1, RecordsPerTransaction: 1, Changes: 200_000}
-	javaWarmUp = []Entrant{
-		{Program: Java, Job: contest.DAO, Workload: warmUpLoad, Slices: workload.Slices},
-		{Program: Java, Job: contest.Read, Workload: warmUpLoad, Slices: 2},
+	javaWarmUp = []Subject{
+		{Program: Java, Job: protocol.DAO, Workload: warmUpLoad, Slices: workload.Slices},
+		{Program: Java, Job: protocol.Read, Workload: warmUpLoad, Slices: 2},
 	}
 )
 
@@ -43,8 +44,8 @@ func (r *Rig) startJava(ctx context.Context) error {
 	r.java = &jvm{p}
 	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
-	for _, e := range javaWarmUp {
-		if _, err := r.once(ctx, e, ""); err != nil {
+	for _, subject := range javaWarmUp {
+		if _, err := r.once(ctx, subject, ""); err != nil {
 			return fmt.Errorf("warming up: %w", err)
 		}
 	}
@@ -57,7 +58,9 @@ func buildJava(ctx context.Context) (classPath string, err error) {
 		return "", err
 	}
 	list := filepath.Join(classes, "classpath")
-	if err := runTool(ctx, "mvn", "-B", "-q", "-f", "java/pom.xml", "dependency:build-classpath", "-Dmdep.outputFile="+list); err != nil {
+	err = runTool(ctx, "mvn", "-B", "-q", "-f", "java/pom.xml",
+		"dependency:build-classpath", "-Dmdep.outputFile="+list)
+	if err != nil {
 		return "", err
 	}
 	jars, err := os.ReadFile(list)
@@ -65,19 +68,20 @@ func buildJava(ctx context.Context) (classPath string, err error) {
 		return "", err
 	}
 	classPath = classes + string(filepath.ListSeparator) + string(jars)
-	return classPath, runTool(ctx, "javac", "-proc:none", "-Xprefer:source", "-cp", classPath, "-d", classes, "-sourcepath", "java", "java/Peer.java")
+	return classPath, runTool(ctx, "javac", "-proc:none", "-Xprefer:source", "-cp", classPath,
+		"-d", classes, "-sourcepath", "java", "java/Peer.java")
 }
 
-func (j *jvm) launch(ctx context.Context, task contest.Task) (running, error) {
+func (j *jvm) launch(ctx context.Context, task protocol.Task) (running, error) {
 	began := time.Now()
 	before, err := proc.CPU(j.pid())
 	if err == nil {
 		err = cmp.Or(j.command.Process.Signal(syscall.SIGCONT), json.NewEncoder(j.input).Encode(task))
 	}
 	return running{j.process, func() (o outcome, err error) {
-		// Frozen between tasks, its compiler and leftover threads cannot disturb other contestants.
+		// Frozen between tasks, its compiler and leftover threads cannot disturb other subjects.
 		defer func() { _ = j.command.Process.Signal(syscall.SIGSTOP) }()
-		if o.Result, err = receive[contest.Result](ctx, j.process); err != nil {
+		if o.Result, err = receive[protocol.Result](ctx, j.process); err != nil {
 			return o, err
 		}
 		after, err := proc.CPU(j.pid())

@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 )
 
-// outcome is what a contestant saw, and what it cost.
+// outcome is what a subject saw, and what it cost.
 type outcome struct {
-	contest.Result
+	protocol.Result
 	cpu, wall, firstOutput time.Duration
 }
 
@@ -23,7 +23,7 @@ type running struct {
 	finish func() (outcome, error)
 }
 
-func (r *Rig) run(ctx context.Context, program Program, task contest.Task) (outcome, error) {
+func (r *Rig) run(ctx context.Context, program Program, task protocol.Task) (outcome, error) {
 	launched, err := r.launch(ctx, program, task)
 	if err != nil {
 		return outcome{}, err
@@ -31,7 +31,7 @@ func (r *Rig) run(ctx context.Context, program Program, task contest.Task) (outc
 	return launched.finish()
 }
 
-func (r *Rig) launch(ctx context.Context, program Program, task contest.Task) (running, error) {
+func (r *Rig) launch(ctx context.Context, program Program, task protocol.Task) (running, error) {
 	if program == Java {
 		return r.java.launch(ctx, task)
 	}
@@ -49,7 +49,7 @@ func (r *Rig) launch(ctx context.Context, program Program, task contest.Task) (r
 		if program == OursCommand || program == PeerCommand {
 			o, err = tallyLines(p, began)
 		} else {
-			o.Result, err = receive[contest.Result](ctx, p)
+			o.Result, err = receive[protocol.Result](ctx, p)
 		}
 		if err != nil {
 			return o, err
@@ -62,20 +62,26 @@ func (r *Rig) launch(ctx context.Context, program Program, task contest.Task) (r
 	}}, nil
 }
 
-func argumentsOf(program Program, task contest.Task) ([]string, error) {
-	span := []string{"--stream", task.Stream, "--start", task.Start.Format(time.RFC3339Nano), "--end", task.End.Format(time.RFC3339Nano)}
+func argumentsOf(program Program, task protocol.Task) ([]string, error) {
+	span := []string{
+		"--stream", task.Stream,
+		"--start", task.Start.Format(time.RFC3339Nano), "--end", task.End.Format(time.RFC3339Nano),
+	}
 	switch {
 	case program == PeerCommand:
 		path := strings.Split(task.Database, "/")
 		return append(span, "--project", path[1], "--instance", path[3], "--database", path[5], "--format", "json"), nil
-	case program == OursCommand && task.Job == contest.Read:
+	case program == OursCommand && task.Job == protocol.Read:
 		return append([]string{"tail", "--database", task.Database}, span...), nil
 	case program == OursCommand:
-		run := append([]string{"run", "--database", task.Database, "--mongo-uri", task.MongoURI, "--mongo-db", task.MongoDB, "--name", task.Name}, span...)
-		if task.Job == contest.Mirror {
+		run := append([]string{
+			"run", "--database", task.Database,
+			"--mongo-uri", task.MongoURI, "--mongo-db", task.MongoDB, "--name", task.Name,
+		}, span...)
+		if task.Job == protocol.Mirror {
 			return append(run, "--mode", "mirror", "--no-backfill"), nil
 		}
-		return append(run, "--ttl", contest.Lifetime.String()), nil
+		return append(run, "--ttl", protocol.Lifetime.String()), nil
 	default:
 		encoded, err := json.Marshal(task)
 		return []string{string(encoded)}, err

@@ -9,34 +9,33 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
 	"github.com/spanbeam/spanbeam/bench/internal/proc"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/workload"
-	"github.com/spanbeam/spanbeam/internal/job"
 )
 
 // warmUpShare is the part of a live run's changes whose latencies are left out: one in this many.
 const warmUpShare = 5
 
-// live runs an entrant on an endless stream. CPU and wall time are those of the load alone.
-func (r *Rig) live(ctx context.Context, e Entrant, profile string) (Sample, error) {
-	s, err := startSource(ctx, e.Workload)
+// live runs a subject on an endless stream. CPU and wall time are those of the load alone.
+func (r *Rig) live(ctx context.Context, subject Subject, profile string) (Sample, error) {
+	s, err := startSource(ctx, subject.Workload)
 	if err != nil {
 		return Sample{}, err
 	}
 	defer s.stop()
-	task := s.task(e.Job, s.ready, time.Time{})
-	task.Expect, task.Profile = e.Workload.LiveChanges(), profile
-	crossesWindow := e.Workload.ChurnEvery > 0 && e.Program == Ours
+	task := s.task(subject.Job, s.ready, time.Time{})
+	task.Expect, task.Profile = subject.Workload.LiveChanges(), profile
+	crossesWindow := subject.Workload.ChurnEvery > 0 && subject.Program == Ours
 	if crossesWindow {
 		// Starting nearly a window ago puts a boundary inside the load, with the window left at its default.
-		task.Start = s.ready.Add(workload.Settling + e.Workload.Live*2/3 - job.DefaultWindow)
+		task.Start = s.ready.Add(workload.Settling + subject.Workload.Live*2/3 - protocol.Window)
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
-	var watch func(context.Context) (contest.Result, error)
-	if e.writes() {
-		db, err := r.mongo.newDatabase(ctx, e, &task)
+	var watch func(context.Context) (protocol.Result, error)
+	if subject.writes() {
+		db, err := r.mongo.newDatabase(ctx, subject, &task)
 		if err != nil {
 			return Sample{}, err
 		}
@@ -45,7 +44,7 @@ func (r *Rig) live(ctx context.Context, e Entrant, profile string) (Sample, erro
 			return Sample{}, err
 		}
 	}
-	contestant, err := r.launch(ctx, e.Program, task)
+	launched, err := r.launch(ctx, subject.Program, task)
 	if err != nil {
 		return Sample{}, err
 	}
@@ -53,13 +52,13 @@ func (r *Rig) live(ctx context.Context, e Entrant, profile string) (Sample, erro
 	var sample Sample
 	var last workload.Event
 	var o outcome
-	var stored contest.Result
+	var stored protocol.Result
 	group.Go(func() (err error) {
-		o, err = contestant.finish()
+		o, err = launched.finish()
 		return err
 	})
 	group.Go(func() (err error) {
-		sample, last, err = s.followLoad(ctx, contestant.pid())
+		sample, last, err = s.followLoad(ctx, launched.pid())
 		return err
 	})
 	if watch != nil {
@@ -67,7 +66,7 @@ func (r *Rig) live(ctx context.Context, e Entrant, profile string) (Sample, erro
 			if stored, err = watch(ctx); err != nil {
 				return err
 			}
-			return contestant.command.Process.Signal(os.Interrupt)
+			return launched.command.Process.Signal(os.Interrupt)
 		})
 	}
 	if err := group.Wait(); err != nil {

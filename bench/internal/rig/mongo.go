@@ -10,7 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
 	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
@@ -43,14 +43,15 @@ func (m *mongoServer) stop() {
 type database struct{ *mongo.Database }
 
 // newDatabase aims the task at a database that no run has used.
-func (m *mongoServer) newDatabase(ctx context.Context, e Entrant, task *contest.Task) (database, error) {
+func (m *mongoServer) newDatabase(ctx context.Context, subject Subject, task *protocol.Task) (database, error) {
 	m.databases++
 	task.MongoURI, task.MongoDB = m.URI(), fmt.Sprintf("run%d", m.databases)
 	db := database{m.client.Database(task.MongoDB)}
-	if e.Job == contest.Insert || e.Job == contest.Log && e.Program == Peer {
+	if subject.Job == protocol.Insert || subject.Job == protocol.Log && subject.Program == Peer {
 		// spanbeam makes this index for itself.
-		_, err := db.Collection(contest.LogCollection).Indexes().CreateOne(ctx,
-			mongo.IndexModel{Keys: bson.D{{Key: "expireAt", Value: 1}}, Options: options.Index().SetExpireAfterSeconds(0)})
+		_, err := db.Collection(protocol.LogCollection).Indexes().CreateOne(ctx, mongo.IndexModel{
+			Keys: bson.D{{Key: "expireAt", Value: 1}}, Options: options.Index().SetExpireAfterSeconds(0),
+		})
 		return db, err
 	}
 	return db, nil
@@ -58,7 +59,9 @@ func (m *mongoServer) newDatabase(ctx context.Context, e Entrant, task *contest.
 
 func (db database) drop(ctx context.Context) { _ = db.Drop(context.WithoutCancel(ctx)) }
 
-func (db database) check(ctx context.Context, collection string, hash func(bson.Raw) tally.Hash, want tally.Tally) error {
+func (db database) check(
+	ctx context.Context, collection string, hash func(bson.Raw) tally.Hash, want tally.Tally,
+) error {
 	cursor, err := db.Collection(collection).Find(ctx, bson.D{})
 	if err != nil {
 		return err
@@ -76,16 +79,16 @@ func (db database) check(ctx context.Context, collection string, hash func(bson.
 
 // watchLog opens a MongoDB change stream. The function that it returns waits
 // until that many log documents have been committed by a majority.
-func (db database) watchLog(ctx context.Context, expect int) (func(context.Context) (contest.Result, error), error) {
+func (db database) watchLog(ctx context.Context, expect int) (func(context.Context) (protocol.Result, error), error) {
 	inserts := mongo.Pipeline{{{Key: "$match", Value: bson.D{{Key: "operationType", Value: "insert"}}}}}
-	events, err := db.Collection(contest.LogCollection).Watch(ctx, inserts)
+	events, err := db.Collection(protocol.LogCollection).Watch(ctx, inserts)
 	if err != nil {
 		return nil, err
 	}
-	return func(ctx context.Context) (contest.Result, error) {
+	return func(ctx context.Context) (protocol.Result, error) {
 		defer events.Close(ctx)
 		full := false
-		collector := contest.Collector{Expect: expect, Full: func() { full = true }}
+		collector := protocol.Collector{Expect: expect, Full: func() { full = true }}
 		for !full && events.Next(ctx) {
 			document, _ := events.Current.Lookup("fullDocument").DocumentOK()
 			collector.Add(time.Unix(0, tally.CommitNanos(document)), tally.LogDocument(document))

@@ -1,4 +1,4 @@
-// Package rig runs contestants against servers of its own, each in its own process, and measures and checks every run.
+// Package rig runs subjects against servers of its own, each in its own process, and measures and checks every run.
 package rig
 
 import (
@@ -8,11 +8,11 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/workload"
 )
 
-// Program is a contestant.
+// Program is what a subject runs.
 type Program string
 
 // The programs. Those in Go are called what their binaries are.
@@ -27,14 +27,14 @@ const (
 const (
 	buildDir   = ".build"
 	runTimeout = 3 * time.Minute
-	// RoundTrip is the delay to each server of an entrant that asks for one.
+	// RoundTrip is the delay to each server of a subject that asks for one.
 	RoundTrip = 20 * time.Millisecond
 )
 
-// Entrant is a program with its job and workload.
-type Entrant struct {
+// Subject is a program with its job and workload.
+type Subject struct {
 	Program  Program
-	Job      contest.Job
+	Job      protocol.Job
 	Workload workload.Spec
 	// Slices is how much of a backlog it reads, out of [workload.Slices].
 	Slices int
@@ -44,7 +44,7 @@ type Entrant struct {
 	WithStartUp bool
 }
 
-// Sample is one run of an entrant.
+// Sample is one run of a subject.
 type Sample struct {
 	Changes   int64
 	CPU, Wall time.Duration
@@ -59,7 +59,7 @@ type Sample struct {
 // Rig holds the servers and programs. It is for one goroutine.
 type Rig struct {
 	sources  map[workload.Spec]*source
-	startUps map[Entrant]Sample
+	startUps map[Subject]Sample
 	mongo    *mongoServer
 	java     *jvm
 	// noJava keeps a failed build from being tried for every run.
@@ -81,38 +81,39 @@ func New(ctx context.Context) (*Rig, error) {
 			return nil, err
 		}
 	}
-	return &Rig{sources: map[workload.Spec]*source{}, startUps: map[Entrant]Sample{}}, nil
+	return &Rig{sources: map[workload.Spec]*source{}, startUps: map[Subject]Sample{}}, nil
 }
 
 func runTool(ctx context.Context, name string, arguments ...string) error {
-	if output, err := exec.CommandContext(ctx, name, arguments...).CombinedOutput(); err != nil {
+	output, err := exec.CommandContext(ctx, name, arguments...).CombinedOutput()
+	if err != nil {
 		return fmt.Errorf("%s: %w\n%s", name, err, output)
 	}
 	return nil
 }
 
-// Measure runs an entrant once. If profile names a file, spanbeam's packages write a CPU profile there.
-func (r *Rig) Measure(ctx context.Context, e Entrant, profile string) (Sample, error) {
-	if err := r.prepare(ctx, e); err != nil {
+// Measure runs a subject once. If profile names a file, spanbeam's packages write a CPU profile there.
+func (r *Rig) Measure(ctx context.Context, subject Subject, profile string) (Sample, error) {
+	if err := r.prepare(ctx, subject); err != nil {
 		return Sample{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
-	if e.Program != Ours {
+	if subject.Program != Ours {
 		profile = ""
 	}
-	if e.Workload.Live > 0 {
-		return r.live(ctx, e, profile)
+	if subject.Workload.Live > 0 {
+		return r.live(ctx, subject, profile)
 	}
-	return r.backlog(ctx, e, profile)
+	return r.backlog(ctx, subject, profile)
 }
 
 // prepare starts what outlives a run, and may take long the first time.
-func (r *Rig) prepare(ctx context.Context, e Entrant) (err error) {
-	if e.writes() && r.mongo == nil {
+func (r *Rig) prepare(ctx context.Context, subject Subject) (err error) {
+	if subject.writes() && r.mongo == nil {
 		r.mongo, err = startMongo(ctx)
 	}
-	if e.Program == Java {
+	if subject.Program == Java {
 		if r.java == nil && r.noJava == nil {
 			r.noJava = r.startJava(ctx)
 		}
@@ -140,9 +141,9 @@ func (r *Rig) Close() {
 	}
 }
 
-func (e Entrant) writes() bool {
-	switch e.Job {
-	case contest.Log, contest.Mirror, contest.Backfill, contest.Verify, contest.Insert:
+func (subject Subject) writes() bool {
+	switch subject.Job {
+	case protocol.Log, protocol.Mirror, protocol.Backfill, protocol.Verify, protocol.Insert:
 		return true
 	default:
 		return false

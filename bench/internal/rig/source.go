@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/workload"
 )
 
@@ -34,7 +34,7 @@ func startSource(ctx context.Context, spec workload.Spec) (*source, error) {
 	return &source{p, first.Manifest, first.Mark.Time}, nil
 }
 
-// sharedSource returns the one server of a backlog, which all its entrants read.
+// sharedSource returns the one server of a backlog, which all its subjects read.
 func (r *Rig) sharedSource(ctx context.Context, spec workload.Spec) (*source, error) {
 	if r.sources[spec] == nil {
 		s, err := startSource(ctx, spec)
@@ -46,9 +46,11 @@ func (r *Rig) sharedSource(ctx context.Context, spec workload.Spec) (*source, er
 	return r.sources[spec], nil
 }
 
-func (s *source) task(job contest.Job, start, end time.Time) contest.Task {
-	task := contest.Task{Job: job, Addr: s.Addr, Database: s.Database, Stream: s.Stream, Start: start, End: end, Name: "bench"}
-	if job == contest.Wire {
+func (s *source) task(job protocol.Job, start, end time.Time) protocol.Task {
+	task := protocol.Task{
+		Job: job, Addr: s.Addr, Database: s.Database, Stream: s.Stream, Start: start, End: end, Name: "bench",
+	}
+	if job == protocol.Wire {
 		task.Tokens = s.Tokens
 	}
 	return task

@@ -32,7 +32,8 @@ func (t *Tally) Remove(h Hash) {
 // Check fails unless t is what was wanted.
 func (t Tally) Check(want Tally) error {
 	if t != want {
-		return fmt.Errorf("got %d changes with checksum %016x, want %d with %016x", t.Count, t.Sum, want.Count, want.Sum)
+		return fmt.Errorf("got %d changes with checksum %016x, want %d with %016x",
+			t.Count, t.Sum, want.Count, want.Sum)
 	}
 	return nil
 }

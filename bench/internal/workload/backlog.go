@@ -14,11 +14,15 @@ const spacing = 500 * time.Microsecond
 
 // Config returns the simulator that the workload needs.
 func (s Spec) Config() streamtest.Config {
-	return streamtest.Config{Postgres: s.Postgres, Mutable: s.Mutable, Partitions: s.Partitions, CaptureType: s.capture(), WireOnly: true}
+	return streamtest.Config{
+		Postgres: s.Postgres, Mutable: s.Mutable, Partitions: s.Partitions, CaptureType: s.capture(), WireOnly: true,
+	}
 }
 
 func describe(server *streamtest.Server) Manifest {
-	return Manifest{Addr: server.Addr(), Database: server.Database(), Stream: server.Stream(), Tokens: server.Partitions()}
+	return Manifest{
+		Addr: server.Addr(), Database: server.Database(), Stream: server.Stream(), Tokens: server.Partitions(),
+	}
 }
 
 type backlog struct {

@@ -63,8 +63,12 @@ func (g *generator) nextType(rows int) cs.ModType {
 
 // record returns a record without its time and transaction, and the id of its last row.
 func (g *generator) record(modType cs.ModType, rows int) (record cs.DataChangeRecord, id int64) {
-	record = cs.DataChangeRecord{TableName: Table, ColumnTypes: g.types, ModType: modType, ValueCaptureType: g.spec.capture()}
-	next := map[cs.ModType]func() (cs.Mod, int64){cs.Insert: g.insert, cs.Update: g.update, cs.Delete: g.remove}[modType]
+	record = cs.DataChangeRecord{
+		TableName: Table, ColumnTypes: g.types, ModType: modType, ValueCaptureType: g.spec.capture(),
+	}
+	next := map[cs.ModType]func() (cs.Mod, int64){
+		cs.Insert: g.insert, cs.Update: g.update, cs.Delete: g.remove,
+	}[modType]
 	record.Mods = make([]cs.Mod, rows)
 	for i := range record.Mods {
 		record.Mods[i], id = next()

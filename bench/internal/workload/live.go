@@ -60,7 +60,8 @@ func whenAllQueried(server *streamtest.Server, partitions int) <-chan struct{} {
 		mu.Lock()
 		defer mu.Unlock()
 		if !q.Initial && !seen[q.Token] {
-			if seen[q.Token] = true; len(seen) == partitions {
+			seen[q.Token] = true
+			if len(seen) == partitions {
 				close(all)
 			}
 		}

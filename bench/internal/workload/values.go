@@ -17,9 +17,12 @@ type maker func(*rand.Rand) cs.Value
 
 var (
 	scalars = []maker{text(2), integer, float, boolean, timestamp, numeric, text(8), date, blob}
-	nested  = []maker{document, array(cs.TypeInt64, integer), array(cs.TypeString, text(1)), array(cs.TypeFloat64, float)}
+	nested  = []maker{
+		document, array(cs.TypeInt64, integer), array(cs.TypeString, text(1)), array(cs.TypeFloat64, float),
+	}
 
-	words = strings.Fields(`parcel north invoice delayed warehouse blue customer returned route 17 café priority "fragile" sent dock morning`)
+	words = strings.Fields(`parcel north invoice delayed warehouse blue customer returned ` +
+		`route 17 café priority "fragile" sent dock morning`)
 	epoch = time.Date(2025, time.January, 1, 0, 0, 0, 0, time.UTC)
 )
 

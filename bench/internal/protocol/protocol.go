@@ -1,5 +1,5 @@
-// Package contest is what the harness and a contestant's process say to each other, in JSON.
-package contest
+// Package protocol is what the harness and a subject's process say to each other, in JSON.
+package protocol
 
 import (
 	"context"
@@ -16,10 +16,10 @@ import (
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
 )
 
-// Job names what a contestant does.
+// Job names what a subject does.
 type Job string
 
-// The jobs. A contestant does some of them.
+// The jobs. A subject does some of them.
 const (
 	Read     Job = "read"
 	DAO      Job = "dao"
@@ -39,6 +39,12 @@ const (
 	Lifetime      = 24 * time.Hour
 )
 
+// spanbeam's documented defaults. A live run fails if no window begins where Window puts one.
+const (
+	Heartbeat = time.Second
+	Window    = 2 * time.Minute
+)
+
 // Task is one run.
 type Task struct {
 	Job                    Job
@@ -54,7 +60,7 @@ type Task struct {
 	Profile string
 }
 
-// Result is what a contestant saw.
+// Result is what a subject saw.
 type Result struct {
 	Tally tally.Tally
 	// Latencies run from commit to emit, in order of arrival. Only a live run has them.

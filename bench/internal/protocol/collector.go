@@ -1,4 +1,4 @@
-package contest
+package protocol
 
 import (
 	"sync"
@@ -23,7 +23,8 @@ func (c *Collector) Add(commit time.Time, change tally.Hash) {
 	defer c.mu.Unlock()
 	c.result.Tally.Add(change)
 	if c.Expect > 0 {
-		if c.result.Latencies = append(c.result.Latencies, time.Since(commit)); len(c.result.Latencies) == c.Expect {
+		c.result.Latencies = append(c.result.Latencies, time.Since(commit))
+		if len(c.result.Latencies) == c.Expect {
 			c.Full()
 		}
 	}
