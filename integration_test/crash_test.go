@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
@@ -39,7 +40,7 @@ func TestCrashesLoseNothing(t *testing.T) {
 		// Faults come once a run is past its start-up checks, which rightly refuse a server that is down.
 		before, run := stored.position().Time, start()
 		if kill%5 != 0 {
-			run.await("its start", func() bool { return strings.Contains(run.stderr.String(), "job=") })
+			run.await("its start", run.says("job="))
 			run.await("a save", stored.passes(before))
 			pause()
 		}
@@ -47,12 +48,12 @@ func TestCrashesLoseNothing(t *testing.T) {
 		case 1:
 			network.drop()
 		case 2:
-			check(t, server.Restart(t.Context()))
+			testenv.Check(t, server.Restart(t.Context()))
 		case 3:
-			check(t, server.StepDown(t.Context()))
+			testenv.Check(t, server.StepDown(t.Context()))
 		}
 		pause()
-		run.await("its kill", func() bool { return true })
+		run.await("its kill", func() error { return nil })
 		run.kill()
 	}
 	last, run := writes.stop(), start()
@@ -61,7 +62,7 @@ func TestCrashesLoseNothing(t *testing.T) {
 	writes.wantEachStoredOnce(stored.documents("changes"))
 }
 
-func TestS3AKillAfterTwoSplits(t *testing.T) {
+func TestAKillAfterTwoSplitsLosesNothing(t *testing.T) {
 	t.Parallel()
 	for dialect, postgres := range dialects {
 		t.Run(dialect, func(t *testing.T) {
@@ -75,7 +76,7 @@ func TestS3AKillAfterTwoSplits(t *testing.T) {
 			spanner.Split(left)
 			run.await("a save after the splits", stored.passes(spanner.Now()))
 			run.kill()
-			time.Sleep(300 * time.Millisecond)
+			spanner.awaitCommits(t, 30)
 			closeShop()
 			run = startProgram(t, "run", command...)
 			run.await("the last change", stored.passes(spanner.Now()))
@@ -89,33 +90,42 @@ func TestS3AKillAfterTwoSplits(t *testing.T) {
 
 func TestWritesThatAreNotAcknowledgedHoldThePosition(t *testing.T) {
 	t.Parallel()
+	const (
+		// A position is saved about once a second.
+		timeForAWrongSave = 2 * time.Second
+		// Two signals within a quarter of a second count as one.
+		timeBetweenSignals = 500 * time.Millisecond
+	)
 	server, _ := ownServer(t)
 	for name, fault := range map[string]mongod.Fault{
-		"S1 one write hangs":     {Times: 1, BlockMillis: 10_000, CloseConnection: true},
-		"W4 write concern error": {WriteConcernCode: 64},
+		"one write hangs":     {Times: 1, BlockMillis: 10_000, CloseConnection: true},
+		"write concern error": {WriteConcernCode: 64},
 	} {
 		for _, runner := range []string{"prism", "direct"} {
 			t.Run(name+" on "+runner, func(t *testing.T) {
 				spanner, stored := simulate(t, streamtest.Config{Partitions: 2}), targetAt(t, server.URI())
-				command := [][]string{spanner.flags(), stored.flags(), {"--ttl", "1d", "--heartbeat", "100ms", "--lanes", "2", "--runner", runner}}
+				flags := []string{"--ttl", "1d", "--heartbeat", "100ms", "--lanes", "2", "--runner", runner}
+				command := [][]string{spanner.flags(), stored.flags(), flags}
 				run := startProgram(t, "run", command...)
 				run.await("its start", stored.passes(time.Time{}))
 				fault.Commands, fault.Namespace = []string{"insert"}, stored.Name()+".changes"
-				check(t, server.Fail(t.Context(), fault))
-				first := spanner.Now().Add(time.Millisecond).Truncate(time.Microsecond)
+				faultsStruck := func() int { return testenv.Must(server.FaultsStruck(t.Context())) }
+				before := faultsStruck()
+				testenv.Check(t, server.Fail(t.Context(), fault))
+				first := spanner.soon()
 				spanner.put(spanner.Partitions()[0], first, 1)
-				time.Sleep(500 * time.Millisecond)
-				spanner.put(spanner.Partitions()[1], spanner.Now().Add(time.Millisecond).Truncate(time.Microsecond), 2)
-				time.Sleep(2 * time.Second)
+				run.await("the first write to meet the fault", reaches(before+1, faultsStruck))
+				spanner.put(spanner.Partitions()[1], spanner.soon(), 2)
+				time.Sleep(timeForAWrongSave)
 
 				// The first signal waits for the write. The second does not.
-				run.signal(syscall.SIGINT).await("the stop", func() bool { return strings.Contains(run.stderr.String(), "stopping") })
-				time.Sleep(500 * time.Millisecond)
+				run.signal(syscall.SIGINT).await("the stop", run.says("stopping"))
+				time.Sleep(timeBetweenSignals)
 				run.signal(syscall.SIGINT).exits(1)
 				if position := stored.position().Time; position.After(first) {
 					t.Fatalf("the position %v has passed the write of %v", position, first)
 				}
-				check(t, server.ClearFault(t.Context()))
+				testenv.Check(t, server.ClearFault(t.Context()))
 				startProgram(t, "run", command...).await("the last change", stored.passes(spanner.Now()))
 				stored.wantLog(spanner.Changes())
 			})
@@ -123,21 +133,23 @@ func TestWritesThatAreNotAcknowledgedHoldThePosition(t *testing.T) {
 	}
 }
 
-func TestW5MongoDBIsDownForThirtySeconds(t *testing.T) {
+func TestThirtySecondsWithoutMongoDBLoseNothing(t *testing.T) {
 	t.Parallel()
 	server, stored := ownServer(t)
 	spanner := simulate(t, streamtest.Config{Partitions: 3})
-	run := startProgram(t, "run", spanner.flags(), stored.flags(), []string{"--ttl", "1d", "--lanes", "2", "--start", stamp(spanner.start)})
+	run := startProgram(t, "run", spanner.flags(), stored.flags(),
+		[]string{"--ttl", "1d", "--lanes", "2", "--start", stamp(spanner.start)})
 	closeShop := spanner.trade(t, streamtest.Shop{ChurnEvery: time.Second})
 	run.await("a save", stored.passes(spanner.start))
 	server.Kill()
 	time.Sleep(30 * time.Second)
-	check(t, server.Restart(t.Context()))
+	testenv.Check(t, server.Restart(t.Context()))
 	closeShop()
 	run.await("the catch-up", stored.passes(spanner.Now()))
 	stored.wantLog(spanner.Changes())
 	said := run.signal(syscall.SIGTERM).exits(0).stderr.String()
-	if strings.Count(said, "MongoDB is unavailable") != 1 || strings.Count(said, "MongoDB is back") != 1 || stored.count("spanbeam_dead_letters") > 0 {
+	toldOnce := strings.Count(said, "MongoDB is unavailable") == 1 && strings.Count(said, "MongoDB is back") == 1
+	if !toldOnce || stored.count("spanbeam_dead_letters") > 0 {
 		t.Errorf("want no dead letter, and the outage and its end told once each:\n%s", said)
 	}
 }

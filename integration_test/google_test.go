@@ -2,7 +2,6 @@ package integration
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -10,6 +9,7 @@ import (
 	"cloud.google.com/go/spanner"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/transforms"
 )
 
@@ -24,10 +24,11 @@ type emulated struct {
 var dialects = map[string]bool{"GoogleSQL": false, "PostgreSQL": true}
 
 func emulate(t *testing.T, postgres bool, tables ...string) emulated {
-	path, err := google.CreateDatabase(t.Context(), postgres, append(tables, "CREATE CHANGE STREAM everything FOR ALL")...)
-	check(t, err)
+	ddl := append(tables, "CREATE CHANGE STREAM everything FOR ALL")
+	path, err := google.CreateDatabase(t.Context(), postgres, ddl...)
+	testenv.Check(t, err)
 	client, err := google.Client(t.Context(), path)
-	check(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(client.Close)
 	e := emulated{Client: client, t: t}
 	e.start = e.apply()
@@ -72,7 +73,9 @@ func (e emulated) count(pause time.Duration) *counting {
 	c.finish = inBackground(e.t, func(ctx context.Context) {
 		for n := int64(0); ctx.Err() == nil; n += 2 {
 			columns := []string{"id", "n"}
-			at := e.apply(spanner.InsertOrUpdate("counters", columns, []any{n % 50, n}), spanner.InsertOrUpdate("counters", columns, []any{n%50 + 1, n + 1}))
+			at := e.apply(
+				spanner.InsertOrUpdate("counters", columns, []any{n % 50, n}),
+				spanner.InsertOrUpdate("counters", columns, []any{n%50 + 1, n + 1}))
 			c.mu.Lock()
 			c.n, c.last = n+2, at
 			c.mu.Unlock()
@@ -80,6 +83,12 @@ func (e emulated) count(pause time.Duration) *counting {
 		}
 	})
 	return c
+}
+
+func (c *counting) changes() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return int(c.n)
 }
 
 // stop returns the last commit's time.
@@ -100,7 +109,7 @@ func (c *counting) wantEachStoredOnce(log []bson.Raw) {
 		}
 	}
 	if int64(len(log)) != c.n || c.n == 0 {
-		c.t.Fatal(fmt.Sprint(len(log), " documents for ", c.n, " changes"))
+		c.t.Fatalf("%d documents for %d changes", len(log), c.n)
 	}
 	c.t.Logf("%d changes, each stored once", c.n)
 }

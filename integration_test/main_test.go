@@ -3,8 +3,6 @@
 package integration
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -13,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -22,27 +19,26 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/options/jobopts"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/prism"
 
-	"github.com/spanbeam/spanbeam/internal/logs"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/emulator"
 	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
-// patience bounds every wait. It is no measure of speed.
-const patience = 2 * time.Minute
-
 var (
-	realInstance = flag.String("instance", "", "a real Spanner instance, projects/P/instances/I, to use in place of the emulator")
+	realInstance = flag.String("instance", "", "use this real Spanner instance, projects/P/instances/I")
 	servePrism   = flag.Int("serve-prism", 0, "be a Prism server on this port, and run no test")
 
 	program  string
 	google   *emulator.Emulator
 	database *mongod.Server
-	// logged is what the library has logged, in all tests.
-	logged syncBuffer
 )
 
 func TestMain(m *testing.M) {
 	flag.Parse()
+	if testing.Short() {
+		// Every test here needs a server.
+		return
+	}
 	beam.Init()
 	if *servePrism != 0 {
 		_, err := prism.CreateJobServer(context.Background(), prism.Options{Port: *servePrism})
@@ -50,7 +46,6 @@ func TestMain(m *testing.M) {
 		select {}
 	}
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	logs.Set(slog.New(slog.NewTextHandler(&logged, nil)))
 	os.Exit(runTests(m))
 }
 
@@ -60,16 +55,12 @@ func runTests(m *testing.M) int {
 	exitOn(err)
 	defer os.RemoveAll(folder)
 	program = filepath.Join(folder, "spanbeam")
-	if output, err := exec.Command("go", "build", "-o", program, "../cmd/spanbeam").CombinedOutput(); err != nil {
+	output, err := exec.Command("go", "build", "-o", program, "../cmd/spanbeam").CombinedOutput()
+	if err != nil {
 		exitOn(fmt.Errorf("%w: %s", err, output))
 	}
 
-	if *realInstance != "" {
-		google, err = emulator.UseInstance(ctx, *realInstance)
-	} else if google, err = emulator.Start(); err == nil {
-		// Whatever forgets to name an emulator still stays on loopback.
-		err = os.Setenv("SPANNER_EMULATOR_HOST", google.Addr())
-	}
+	google, err = startSpanner(ctx)
 	exitOn(err)
 	defer google.Stop()
 	database, err = mongod.Start(ctx, mongod.Options{Progress: os.Stderr})
@@ -82,6 +73,18 @@ func runTests(m *testing.M) int {
 	exitOn(err)
 	*jobopts.Endpoint, *jobopts.EnvironmentType = fmt.Sprint("localhost:", port), "loopback"
 	return m.Run()
+}
+
+func startSpanner(ctx context.Context) (*emulator.Emulator, error) {
+	if *realInstance != "" {
+		return emulator.UseInstance(ctx, *realInstance)
+	}
+	started, err := emulator.Start()
+	if err != nil {
+		return nil, err
+	}
+	// Whatever forgets to name an emulator still stays on loopback.
+	return started, os.Setenv("SPANNER_EMULATOR_HOST", started.Addr())
 }
 
 func exitOn(err error) {
@@ -98,29 +101,6 @@ func freePort() int {
 	return listener.Addr().(*net.TCPAddr).Port
 }
 
-func check(t testing.TB, errs ...error) {
-	t.Helper()
-	if err := cmp.Or(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, fragment string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), fragment) {
-		t.Fatalf("got the error %v, want one with %q", err, fragment)
-	}
-}
-
-func eventually(t testing.TB, what string, happened func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !happened(); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) || t.Failed() {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
 // inBackground runs work until the returned function, or the end of the test, cancels and awaits it.
 func inBackground(t testing.TB, work func(context.Context)) (finish func()) {
 	ctx, cancel := context.WithCancel(context.Background())
@@ -131,19 +111,33 @@ func inBackground(t testing.TB, work func(context.Context)) (finish func()) {
 	return finish
 }
 
-type syncBuffer struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
+// logFailure shows the end of a log if the test has failed. It is for a cleanup.
+func logFailure(t testing.TB, whose any, log *testenv.Buffer) {
+	if t.Failed() {
+		t.Logf("the log of %v:\n%s", whose, ending(log))
+	}
 }
 
-func (b *syncBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.Write(p)
+func ending(output *testenv.Buffer) string {
+	const shown = 3000
+	text := output.String()
+	return text[max(len(text)-shown, 0):]
 }
 
-func (b *syncBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.String()
+// reaches is a condition: that a count is the goal or more.
+func reaches(goal int, count func() int) func() error {
+	return func() error {
+		n := count()
+		return testenv.Unless(n >= goal, "the count is %d of %d", n, goal)
+	}
 }
+
+// equals is a condition: that a count is exactly the goal.
+func equals(goal int, count func() int) func() error {
+	return func() error {
+		n := count()
+		return testenv.Unless(n == goal, "the count is %d, not %d", n, goal)
+	}
+}
+
+func stamp(at time.Time) string { return at.UTC().Format(time.RFC3339Nano) }

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -16,47 +15,30 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
 var mirrorFlags = []string{"--mode", "mirror", "--heartbeat", "200ms"}
 
-type backfillStatus struct {
-	Table string
-	Rows  int
-	Done  bool
-}
-
-// backfills asks the status command, which has nothing to say before the job has started.
-func backfills(t *testing.T, command [][]string) []backfillStatus {
-	// Each look starts a process, which must not starve the job.
-	time.Sleep(250 * time.Millisecond)
-	status := startProgram(t, "status", append(command, []string{"--json"})...)
-	<-status.ended
-	var parsed struct{ Backfill []backfillStatus }
-	_ = json.Unmarshal([]byte(status.stdout.String()), &parsed)
-	return parsed.Backfill
-}
-
-func backfilled(t *testing.T, command [][]string) func() bool {
-	return func() bool {
-		tables := backfills(t, command)
-		return len(tables) > 0 && !slices.ContainsFunc(tables, func(b backfillStatus) bool { return !b.Done })
-	}
-}
-
 // mirrorThroughKills kills a mirror twice during its backfill, and verifies it while the workload runs and after.
 func mirrorThroughKills(t *testing.T, source []string, stored target, stopWorkload func()) (command [][]string) {
 	command = [][]string{source, stored.flags(), mirrorFlags, {"--lanes", "3", "--window", "3s"}}
-	slowly := append(slices.Clone(command), []string{"--max-rate", "2000"})
-	run := startProgram(t, "run", slowly...)
+	// At this rate the backfill takes many seconds, so the first kill lands inside it.
+	metrics := newMetrics(t)
+	run := startProgram(t, "run", append(command, metrics.flags(), []string{"--max-rate", "400"})...)
 	run.await("its start", stored.passes(time.Time{}))
-	time.Sleep(700 * time.Millisecond)
+	run.await("the backfill's start", reaches(1, metrics.counter("spanbeam_backfill_tables_left")))
+	written := metrics.counter("spanbeam_written_total")
+	run.await("some rows", reaches(written()+100, written))
 	run.kill()
-	run = startProgram(t, "run", slowly...)
-	run.await("a marked page", func() bool {
-		return slices.ContainsFunc(backfills(t, command), func(b backfillStatus) bool { return b.Rows > 0 })
-	})
+	if backfilled(t, command)() == nil {
+		t.Fatal("the backfill was over before the kill")
+	}
+	run = startProgram(t, "run", append(command, []string{"--max-rate", "2000"})...)
+	run.await("a page to be saved as done", backfillIs(t, command, func(tables []backfillStatus) bool {
+		return slices.ContainsFunc(tables, func(b backfillStatus) bool { return b.Rows > 0 })
+	}))
 	run.kill()
 
 	run = startProgram(t, "run", command...)
@@ -74,22 +56,26 @@ func TestAMirrorOfTheEmulator(t *testing.T) {
 	t.Parallel()
 	schemas := map[bool][]string{
 		false: {
-			"CREATE TABLE shops (region STRING(10), id INT64, name STRING(MAX), stock INT64, twice INT64 AS (stock * 2) STORED) PRIMARY KEY (region, id DESC)",
-			"CREATE TABLE shelves (region STRING(10), id INT64, code BYTES(4), name STRING(MAX), stock INT64) PRIMARY KEY (region, id DESC, code), " +
-				"INTERLEAVE IN PARENT shops ON DELETE CASCADE",
+			"CREATE TABLE shops (region STRING(10), id INT64, name STRING(MAX), stock INT64, " +
+				"twice INT64 AS (stock * 2) STORED) PRIMARY KEY (region, id DESC)",
+			"CREATE TABLE shelves (region STRING(10), id INT64, code BYTES(4), name STRING(MAX), stock INT64) " +
+				"PRIMARY KEY (region, id DESC, code), INTERLEAVE IN PARENT shops ON DELETE CASCADE",
 		},
 		true: {
 			"CREATE TABLE shops (region text, id bigint, name text, stock bigint, PRIMARY KEY (region, id))",
-			"CREATE TABLE shelves (region text, id bigint, code bytea, name text, stock bigint, PRIMARY KEY (region, id, code)) " +
-				"INTERLEAVE IN PARENT shops ON DELETE CASCADE",
+			"CREATE TABLE shelves (region text, id bigint, code bytea, name text, stock bigint, " +
+				"PRIMARY KEY (region, id, code)) INTERLEAVE IN PARENT shops ON DELETE CASCADE",
 		},
 	}
 	const shops = 2100
 	shop := func(id, stock int, shelves ...byte) (mutations []*spanner.Mutation) {
-		region, name := []string{"eu", "us"}[id%2], spanner.NullString{StringVal: fmt.Sprint("shop ", stock), Valid: stock%5 != 0}
-		mutations = append(mutations, spanner.InsertOrUpdate("shops", []string{"region", "id", "name", "stock"}, []any{region, id, name, stock}))
+		region := []string{"eu", "us"}[id%2]
+		name := spanner.NullString{StringVal: fmt.Sprint("shop ", stock), Valid: stock%5 != 0}
+		values := map[string]any{"region": region, "id": id, "name": name, "stock": stock}
+		mutations = append(mutations, spanner.InsertOrUpdateMap("shops", values))
 		for _, code := range shelves {
-			mutations = append(mutations, spanner.InsertOrUpdate("shelves", []string{"region", "id", "code", "stock"}, []any{region, id, []byte{code}, stock}))
+			shelf := map[string]any{"region": region, "id": id, "code": []byte{code}, "stock": stock}
+			mutations = append(mutations, spanner.InsertOrUpdateMap("shelves", shelf))
 		}
 		return mutations
 	}
@@ -108,7 +94,8 @@ func TestAMirrorOfTheEmulator(t *testing.T) {
 			stopWorkload := inBackground(t, func(ctx context.Context) {
 				for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 					// The first two shops are left for the end.
-					if id := 2 + random.IntN(60)*35; random.IntN(3) == 0 {
+					id := 2 + random.IntN(60)*35
+					if random.IntN(3) == 0 {
 						db.apply(spanner.Delete("shops", spanner.Key{[]string{"eu", "us"}[id%2], id}))
 					} else {
 						db.apply(shop(id, random.IntN(1000), byte(random.IntN(3)))...)
@@ -120,11 +107,16 @@ func TestAMirrorOfTheEmulator(t *testing.T) {
 			collection := stored.Collection("shops")
 			_, corrupting := collection.UpdateOne(t.Context(), bson.M{"id": 0}, bson.M{"$set": bson.M{"stock": -1}})
 			_, removing := collection.DeleteOne(t.Context(), bson.M{"id": 1})
-			_, adding := collection.InsertOne(t.Context(), bson.M{"_id": bson.D{{Key: "id", Value: int64(-7)}, {Key: "region", Value: "eu"}}})
-			check(t, corrupting, removing, adding)
-			got := strings.Split(strings.TrimSpace(startProgram(t, "verify", append(command, []string{"--wait", "0s"})...).exits(1).stdout.String()), "\n")
+			stranger := bson.D{{Key: "id", Value: int64(-7)}, {Key: "region", Value: "eu"}}
+			_, adding := collection.InsertOne(t.Context(), bson.M{"_id": stranger})
+			testenv.Check(t, corrupting, removing, adding)
+			got := startProgram(t, "verify", append(command, []string{"--wait", "0s"})...).exits(1).lines()
 			slices.Sort(got)
-			want := []string{`differs shops {"id":"0","region":"eu"} stock`, `extra   shops {"id":"-7","region":"eu"}`, `missing shops {"id":"1","region":"us"}`}
+			want := []string{
+				`differs shops {"id":"0","region":"eu"} stock`,
+				`extra   shops {"id":"-7","region":"eu"}`,
+				`missing shops {"id":"1","region":"us"}`,
+			}
 			if !slices.Equal(got, want) {
 				t.Errorf("verify found %q, want %q", got, want)
 			}
@@ -148,7 +140,10 @@ func mirrorSimulator(t *testing.T, config streamtest.Config, stored target) {
 
 // This test and the next run alone: their jobs must keep up with a live workload through every fault.
 func TestAMirrorOfSparseUpdatesUnderFaults(t *testing.T) {
-	for _, config := range []streamtest.Config{{Mutable: true, CaptureType: cs.NewValues}, {Postgres: true, CaptureType: cs.OldAndNewValues}} {
+	for _, config := range []streamtest.Config{
+		{Mutable: true, CaptureType: cs.NewValues},
+		{Postgres: true, CaptureType: cs.OldAndNewValues},
+	} {
 		t.Run(string(config.CaptureType), func(t *testing.T) {
 			t.Parallel()
 			mirrorSimulator(t, config, newTarget(t))
@@ -158,11 +153,11 @@ func TestAMirrorOfSparseUpdatesUnderFaults(t *testing.T) {
 
 func TestAMirrorOnAShardedCluster(t *testing.T) {
 	cluster, err := mongod.StartCluster(t.Context(), 2)
-	check(t, err)
+	testenv.Check(t, err)
 	t.Cleanup(cluster.Stop)
 	stored := targetAt(t, cluster.URI())
 	for _, table := range streamtest.ShopTables() {
-		check(t, cluster.Shard(t.Context(), stored.Name()+"."+table.Name, "_id"))
+		testenv.Check(t, cluster.Shard(t.Context(), stored.Name()+"."+table.Name, "_id"))
 	}
 	mirrorSimulator(t, streamtest.Config{Mutable: true, CaptureType: cs.NewValues}, stored)
 }
@@ -178,9 +173,9 @@ func TestWhatAMirrorMissedIsBackfilled(t *testing.T) {
 			catchUp := func(meanwhile func(), flags ...string) int {
 				spanner.FillShop(streamtest.Shop{}, 3000)
 				meanwhile()
-				said := startProgram(t, "run", append(command, flags, []string{"--end", "+1s"})...).exits(0).stderr.String()
+				run := startProgram(t, "run", append(command, flags, []string{"--end", "+1s"})...).exits(0)
 				startProgram(t, "verify", append(command, flags)...).exits(0)
-				return strings.Count(said, "backfilled a table")
+				return strings.Count(run.stderr.String(), "backfilled a table")
 			}
 			nothing := func() {}
 			got := []int{
@@ -207,11 +202,13 @@ func TestSchemaChangesNeedNoRestart(t *testing.T) {
 	db.apply(rows...)
 	command := [][]string{db.flags(), stored.flags(), mirrorFlags}
 	run := startProgram(t, "run", append(command, []string{"--max-rate", "1500"})...)
-	run.await("the backfill's first page", func() bool { return stored.count("counters") > 0 })
-	check(t, google.UpdateDDL(t.Context(), db.DatabaseName(),
+	run.await("the backfill's first page", reaches(1, stored.counter("counters")))
+	testenv.Check(t, google.UpdateDDL(t.Context(), db.DatabaseName(),
 		"ALTER TABLE counters ADD COLUMN note STRING(MAX)", "CREATE TABLE later (id INT64, n INT64) PRIMARY KEY (id)"))
 	// The backfill has yet to reach this row, and began without the column.
-	last := db.apply(spanner.Update("counters", []string{"id", "note"}, []any{4099, "new"}), spanner.Insert("later", []string{"id"}, []any{1}))
+	last := db.apply(
+		spanner.Update("counters", []string{"id", "note"}, []any{4099, "new"}),
+		spanner.Insert("later", []string{"id"}, []any{1}))
 	run.await("the backfill", backfilled(t, command))
 	run.await("the last change", stored.passes(last))
 	startProgram(t, "verify", command...).exits(0)

@@ -15,6 +15,7 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/transforms"
 )
 
@@ -52,9 +53,9 @@ func TestOrderingLosesNothingBehindASlowStep(t *testing.T) {
 	pipeline := launchWith(t, func(ctx context.Context, runner string, p *beam.Pipeline) error {
 		_, err := beam.Run(ctx, runner, p)
 		return err
-	}, "prism", func(s beam.Scope, stop transforms.ReadOption) {
-		stream := transforms.ReadChangeStream(s, spanner.source(), stop, quickHeartbeat,
-			transforms.WithStart(spanner.start), transforms.WithLanes(4))
+	}, "prism", func(s beam.Scope, with readOptions) {
+		stream := transforms.ReadChangeStream(s, spanner.source(),
+			with(quickHeartbeat, transforms.WithStart(spanner.start), transforms.WithLanes(4))...)
 		first, others := beam.ParDo2(s, splitOffFirstRow, transforms.Changes(s, stream.Records()))
 		late := beam.ParDo(s, delay, beam.Reshuffle(s, first))
 		for i := range outputs {
@@ -74,10 +75,10 @@ func TestOrderingLosesNothingBehindASlowStep(t *testing.T) {
 		}
 		spanner.Commit(records...)
 		for i := range outputs {
-			pipeline.await(fmt.Sprint("round ", round), func() bool { return outputs[i].size() >= (round+1)*rows })
+			pipeline.await(fmt.Sprint("round ", round), hasAll(&outputs[i], spanner.Changes()))
 		}
 	}
-	check(t, pipeline.stop())
+	testenv.Check(t, pipeline.stop())
 	for i := range outputs {
 		wantEachOnce(t, outputs[i].all(), spanner.Changes())
 	}
@@ -106,8 +107,8 @@ func TestAUsersOwnStateSurvivesASlowBundle(t *testing.T) {
 			time.Sleep(2 * longerThanPrismWaits)
 		}
 	}}
-	pipeline := launch(t, "prism", func(s beam.Scope, stop transforms.ReadOption) {
-		stream := transforms.ReadChangeStream(s, spanner.source(), stop, transforms.WithStart(spanner.start))
+	pipeline := launch(t, "prism", func(s beam.Scope, with readOptions) {
+		stream := transforms.ReadChangeStream(s, spanner.source(), with(transforms.WithStart(spanner.start))...)
 		keyed := beam.ParDo(s, keyByRow, transforms.Changes(s, stream.Records()))
 		got.collect(s, beam.ParDo(s, &countFn{Count: state.MakeValueState[int]("count")}, keyed))
 	})
@@ -117,7 +118,7 @@ func TestAUsersOwnStateSurvivesASlowBundle(t *testing.T) {
 			records = append(records, row(id).Record())
 		}
 		spanner.Commit(records...)
-		pipeline.await(fmt.Sprint("round ", round), func() bool { return got.size() == (round+1)*rows })
+		pipeline.await(fmt.Sprint("round ", round), equals((round+1)*rows, got.size))
 		if numbers := got.all()[round*rows:]; !slices.Equal(numbers, slices.Repeat([]int{round}, rows)) {
 			t.Fatalf("round %d was numbered %v", round, numbers)
 		}

@@ -3,25 +3,19 @@ package integration
 import (
 	"context"
 	"crypto/rand"
-	"reflect"
+	"log/slog"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
-	cs "github.com/spanbeam/spanbeam/changestreams"
-	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/logs"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/pipelines"
 	"github.com/spanbeam/spanbeam/transforms"
 )
-
-func init() {
-	beam.RegisterType(reflect.TypeFor[collectFn]())
-	register.Emitter1[string]()
-}
 
 // quickHeartbeat keeps tests short.
 var quickHeartbeat = transforms.WithHeartbeat(100 * time.Millisecond)
@@ -40,50 +34,6 @@ func find[T any](id string) *T {
 	return value.(*T)
 }
 
-// bag is a sink in memory.
-type bag[T any] struct {
-	// before, if set, runs ahead of each element's storing.
-	before func(T)
-
-	mu       sync.Mutex
-	elements []T
-	times    []time.Time
-}
-
-type anyBag interface{ add(beam.T, time.Time) }
-
-func (b *bag[T]) add(element beam.T, at time.Time) {
-	if b.before != nil {
-		b.before(element.(T))
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.elements, b.times = append(b.elements, element.(T)), append(b.times, at)
-}
-
-func (b *bag[T]) all() []T {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return slices.Clone(b.elements)
-}
-
-func (b *bag[T]) size() int { return len(b.all()) }
-
-// collect returns a Done output for each input.
-func (b *bag[T]) collect(s beam.Scope, inputs ...beam.PCollection) (done []beam.PCollection) {
-	id := share(new(anyBag(b)))
-	for _, input := range inputs {
-		done = append(done, beam.ParDo(s, &collectFn{Bag: id}, input))
-	}
-	return done
-}
-
-type collectFn struct{ Bag string }
-
-func (fn *collectFn) ProcessElement(at beam.EventTime, element beam.T, _ func(string)) {
-	(*find[anyBag](fn.Bag)).add(element, at.ToTime())
-}
-
 func changesOf(s beam.Scope, stream *transforms.Stream) (changes []beam.PCollection) {
 	for _, lane := range stream.Lanes() {
 		changes = append(changes, transforms.Changes(s, lane))
@@ -95,27 +45,54 @@ func changesOf(s beam.Scope, stream *transforms.Stream) (changes []beam.PCollect
 type running struct {
 	t      *testing.T
 	cancel context.CancelFunc
+	log    *testenv.Buffer
 	ended  chan struct{}
 	err    error
 }
 
-// launch builds a pipeline, whose read must take the stop option, and starts it.
-func launch(t *testing.T, runner string, build func(s beam.Scope, stop transforms.ReadOption)) *running {
+// readOptions adds to a read's own options those through which the test stops it and sees its log.
+type readOptions func(own ...transforms.ReadOption) []transforms.ReadOption
+
+// forReplicate does the same for the options of a whole job.
+func (with readOptions) forReplicate(own ...transforms.Option) []transforms.Option {
+	for _, option := range with() {
+		own = append(own, option)
+	}
+	return own
+}
+
+var libraryLog = sync.OnceValue(func() *testenv.Buffer {
+	var log testenv.Buffer
+	logs.Set(slog.New(slog.NewTextHandler(&log, nil)))
+	return &log
+})
+
+// captureLog returns a buffer for a pipeline's log, and the options that send it there.
+func captureLog() (*testenv.Buffer, []transforms.ReadOption) { return libraryLog(), nil }
+
+// launch builds a pipeline and starts it.
+func launch(t *testing.T, runner string, build func(s beam.Scope, with readOptions)) *running {
 	return launchWith(t, pipelines.Run, runner, build)
 }
 
 type runFunc = func(ctx context.Context, runner string, p *beam.Pipeline) error
 
-func launchWith(t *testing.T, run runFunc, runner string, build func(beam.Scope, transforms.ReadOption)) *running {
+func launchWith(t *testing.T, run runFunc, runner string, build func(beam.Scope, readOptions)) *running {
 	ctx, cancel := context.WithCancel(context.Background())
+	log, logging := captureLog()
 	p, s := beam.NewPipelineWithRoot()
-	build(s, transforms.WithStop(ctx))
-	r := &running{t: t, cancel: cancel, ended: make(chan struct{})}
+	build(s, func(own ...transforms.ReadOption) []transforms.ReadOption {
+		return slices.Concat([]transforms.ReadOption{transforms.WithStop(ctx)}, logging, own)
+	})
+	r := &running{t: t, cancel: cancel, log: log, ended: make(chan struct{})}
 	go func() {
 		defer close(r.ended)
 		r.err = run(context.Background(), runner, p)
 	}()
-	t.Cleanup(func() { cancel(); _ = r.wait() })
+	t.Cleanup(func() {
+		defer logFailure(t, "the pipeline", log)
+		_ = r.stop()
+	})
 	return r
 }
 
@@ -123,7 +100,7 @@ func (r *running) wait() error {
 	r.t.Helper()
 	select {
 	case <-r.ended:
-	case <-time.After(patience):
+	case <-time.After(testenv.Patience):
 		r.t.Fatal("the pipeline did not end")
 	}
 	return r.err
@@ -136,80 +113,14 @@ func (r *running) stop() error {
 }
 
 // await waits for something that must happen while the pipeline runs.
-func (r *running) await(what string, happened func() bool) {
+func (r *running) await(what string, lacking func() error) {
 	r.t.Helper()
-	eventually(r.t, what, func() bool {
+	testenv.Eventually(r.t, what, func() error {
 		select {
 		case <-r.ended:
-			r.t.Fatalf("the pipeline ended (%v) before %s", r.err, what)
+			r.t.Fatalf("the pipeline ended (%v) before %s (%v)", r.err, what, lacking())
 		default:
 		}
-		return happened()
+		return lacking()
 	})
-}
-
-// simulated is a simulator, and a time before anything happened in it.
-type simulated struct {
-	*streamtest.Server
-	start time.Time
-}
-
-func simulate(t *testing.T, config streamtest.Config) simulated {
-	server, err := streamtest.Start(config)
-	check(t, err)
-	t.Cleanup(server.Close)
-	return simulated{server, server.Now()}
-}
-
-func (s simulated) source() transforms.Source {
-	return transforms.Source{Database: s.Database(), Stream: s.Stream(), Emulator: s.Addr()}
-}
-
-func (s simulated) flags() []string {
-	return []string{"--emulator", s.Addr(), "--database", s.Database(), "--stream", s.Stream()}
-}
-
-func (s simulated) trade(t *testing.T, shop streamtest.Shop) (closeShop func()) {
-	return inBackground(t, func(ctx context.Context) { s.RunShop(ctx, shop) })
-}
-
-// read starts a pipeline that collects changes from the simulator's start.
-func (s simulated) read(t *testing.T, runner string, options ...transforms.ReadOption) (*running, *bag[cs.Change]) {
-	var changes bag[cs.Change]
-	return launch(t, runner, func(scope beam.Scope, stop transforms.ReadOption) {
-		options = append([]transforms.ReadOption{stop, quickHeartbeat, transforms.WithStart(s.start)}, options...)
-		changes.collect(scope, changesOf(scope, transforms.ReadChangeStream(scope, s.source(), options...))...)
-	}), &changes
-}
-
-func row(id int64) cs.Builder {
-	return cs.Build(cs.Insert, "Parcels").Key(cs.Col("Id", cs.Int64(id))).New(cs.Col("Kg", cs.Float64(2.5)))
-}
-
-// put writes a transaction of one row to a partition.
-func (s simulated) put(token string, at time.Time, id int64) {
-	s.Append(token, row(id).At(at).Transaction(rand.Text(), 0, 1).Record())
-}
-
-// second returns a whole second of the recent past, for scripting.
-func (s simulated) second(n int) time.Time {
-	return s.start.Truncate(time.Second).Add(time.Duration(n-200) * time.Second)
-}
-
-// wantEachOnce fails unless got is want in some order.
-func wantEachOnce(t *testing.T, got, want []cs.Change) {
-	t.Helper()
-	counts := map[cs.ChangeID]int{}
-	for _, change := range got {
-		counts[change.ID]++
-	}
-	for _, change := range want {
-		if counts[change.ID] != 1 {
-			t.Fatalf("%s %s %s of %v came %d times (%d changes came, of %d)",
-				change.ModType, change.Table, change.RowKey, change.CommitTimestamp, counts[change.ID], len(got), len(want))
-		}
-	}
-	if len(got) != len(want) || len(want) == 0 {
-		t.Fatalf("%d changes came, of %d", len(got), len(want))
-	}
 }

@@ -15,6 +15,7 @@ import (
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
 	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/transforms"
 )
 
@@ -42,7 +43,8 @@ func (m memoryStore) with(use func(*memoryPosition)) {
 
 func (m memoryStore) Load(context.Context, string) (p documents.Position, found bool, _ error) {
 	m.with(func(stored *memoryPosition) {
-		if found = stored.position != nil; found {
+		found = stored.position != nil
+		if found {
 			p = *stored.position
 		}
 	})
@@ -63,7 +65,8 @@ func (m memoryStore) Advance(_ context.Context, p documents.Position) (err error
 		if stored.position.Epoch != p.Epoch {
 			err = documents.ErrFenced
 		} else if p.Time.After(stored.position.Time) {
-			if stored.saves++; stored.onSave != nil {
+			stored.saves++
+			if stored.onSave != nil {
 				stored.onSave(p.Time)
 			}
 			stored.position.Time = p.Time
@@ -75,6 +78,11 @@ func (m memoryStore) Advance(_ context.Context, p documents.Position) (err error
 func (m memoryStore) time() time.Time {
 	p, _, _ := m.Load(context.Background(), "")
 	return p.Time
+}
+
+// passes is a condition: that the saved position is after a time.
+func (m memoryStore) passes(at time.Time) func() error {
+	return func() error { return positionAfter(m.time(), at) }
 }
 
 func (m memoryStore) saves() (n int) {
@@ -102,15 +110,22 @@ func (m memoryStore) guard(t *testing.T, spanner simulated, sink *bag[cs.Change]
 
 type steps func(beam.Scope, *transforms.Stream) []beam.PCollection
 
-func (s simulated) resumeInto(t *testing.T, runner string, store memoryStore, sink *bag[cs.Change], between steps, options ...transforms.ReadOption) *running {
-	return launch(t, runner, func(scope beam.Scope, stop transforms.ReadOption) {
-		transforms.Resumable(scope, s.source(), store, "job", func(scope beam.Scope, stream *transforms.Stream) []beam.PCollection {
-			return sink.collect(scope, between(scope, stream)...)
-		}, append([]transforms.ReadOption{stop, quickHeartbeat, transforms.WithStart(s.start)}, options...)...)
+func (s simulated) resumeInto(
+	t *testing.T, runner string, store memoryStore, sink *bag[cs.Change], between steps,
+	options ...transforms.ReadOption,
+) *running {
+	collect := func(scope beam.Scope, stream *transforms.Stream) []beam.PCollection {
+		return sink.collect(scope, between(scope, stream)...)
+	}
+	return launch(t, runner, func(scope beam.Scope, with readOptions) {
+		options = append(with(quickHeartbeat, transforms.WithStart(s.start)), options...)
+		transforms.Resumable(scope, s.source(), store, "job", collect, options...)
 	})
 }
 
-func (s simulated) resume(t *testing.T, runner string, store memoryStore, options ...transforms.ReadOption) (*running, *bag[cs.Change]) {
+func (s simulated) resume(
+	t *testing.T, runner string, store memoryStore, options ...transforms.ReadOption,
+) (*running, *bag[cs.Change]) {
 	var sink bag[cs.Change]
 	return s.resumeInto(t, runner, store, &sink, changesOf, options...), &sink
 }
@@ -144,14 +159,14 @@ func TestNoPositionPassesAChangeThatIsNotStored(t *testing.T) {
 			closeShop := spanner.trade(t, streamtest.Shop{Rate: 60, ChurnEvery: 500 * time.Millisecond})
 			// Each stop makes the watermark jump to infinity, and each start deals the partitions anew.
 			for _, lanes := range []int{2, 3} {
-				pipeline, goal := spanner.resumeInto(t, c.runner, store, sink, c.between, transforms.WithLanes(lanes)), store.saves()+3
-				pipeline.await("three saves", func() bool { return store.saves() >= goal })
-				check(t, pipeline.stop())
+				pipeline := spanner.resumeInto(t, c.runner, store, sink, c.between, transforms.WithLanes(lanes))
+				pipeline.await("three saves", reaches(store.saves()+3, store.saves))
+				testenv.Check(t, pipeline.stop())
 			}
 			closeShop()
 			end := spanner.Now()
 			pipeline := spanner.resumeInto(t, c.runner, store, sink, c.between)
-			pipeline.await("the position to pass the last change", func() bool { return store.time().After(end) })
+			pipeline.await("the position to pass the last change", store.passes(end))
 		})
 	}
 }
@@ -167,10 +182,10 @@ func TestAPositionWaitsForAChangeInItsOwnMillisecond(t *testing.T) {
 	sink := &bag[cs.Change]{before: func(cs.Change) { time.Sleep(time.Second) }}
 	store.guard(t, spanner, sink)
 	pipeline := spanner.resumeInto(t, "prism", store, sink, shuffled, transforms.WithStart(spanner.second(0)))
-	pipeline.await("a later position", func() bool { return store.time().After(spanner.second(2)) })
+	pipeline.await("a later position", store.passes(spanner.second(2)))
 }
 
-func TestR7AndS4TheSlowestLaneSetsThePosition(t *testing.T) {
+func TestTheSlowestLaneSetsThePosition(t *testing.T) {
 	t.Parallel()
 	spanner, store := simulate(t, streamtest.Config{Partitions: 2}), newMemoryStore()
 	tokens := spanner.Partitions()
@@ -181,7 +196,9 @@ func TestR7AndS4TheSlowestLaneSetsThePosition(t *testing.T) {
 		spanner.Intercept(func(q streamtest.Query) streamtest.Fault {
 			due := 0
 			for _, change := range spanner.Changes() {
-				if n := change.CommitTimestamp; q.Token == slow && !n.Before(q.Start) && (n.Equal(spanner.second(50)) || n.Equal(spanner.second(55))) {
+				at := change.CommitTimestamp
+				isSlowRow := at.Equal(spanner.second(50)) || at.Equal(spanner.second(55))
+				if q.Token == slow && !at.Before(q.Start) && isSlowRow {
 					due++
 				}
 			}
@@ -189,16 +206,16 @@ func TestR7AndS4TheSlowestLaneSetsThePosition(t *testing.T) {
 		})
 		pipeline, got := spanner.resume(t, "prism", store,
 			transforms.WithLanes(lanes), transforms.WithStart(spanner.second(0)), transforms.WithWindow(20*time.Minute))
-		pipeline.await("both rows", func() bool {
+		pipeline.await("both rows", equals(2, func() int {
 			seen := 0
 			for _, change := range got.all() {
-				if change.CommitTimestamp.Equal(spanner.second(stuck)) || change.CommitTimestamp.Equal(spanner.second(ahead)) {
+				if at := change.CommitTimestamp; at.Equal(spanner.second(stuck)) || at.Equal(spanner.second(ahead)) {
 					seen++
 				}
 			}
-			return seen == 2
-		})
-		check(t, pipeline.stop())
+			return seen
+		}))
+		testenv.Check(t, pipeline.stop())
 		if !store.time().Equal(spanner.second(stuck)) {
 			t.Fatalf("the position is %v, want %v", store.time(), spanner.second(stuck))
 		}
@@ -209,8 +226,8 @@ func TestR7AndS4TheSlowestLaneSetsThePosition(t *testing.T) {
 	for _, lanes := range []int{3, 1} {
 		now := spanner.Now()
 		pipeline, _ := spanner.resume(t, "prism", store, transforms.WithLanes(lanes))
-		pipeline.await(fmt.Sprint("heartbeats to move the position of ", lanes, " lanes"), func() bool { return store.time().After(now) })
-		check(t, pipeline.stop())
+		pipeline.await(fmt.Sprint("heartbeats to move the position of ", lanes, " lanes"), store.passes(now))
+		testenv.Check(t, pipeline.stop())
 	}
 }
 
@@ -224,13 +241,14 @@ func TestTheFirstStartIsSavedBeforeAnyRead(t *testing.T) {
 		return streamtest.Fault{Silent: !q.Initial}
 	})
 	pipeline, _ := spanner.resume(t, "prism", store, transforms.WithStart(time.Time{}))
-	pipeline.await("the start", func() bool { return !store.time().IsZero() && spanner.OpenQueries() > 0 })
+	pipeline.await("the start", store.passes(time.Time{}))
+	pipeline.await("a query", reaches(1, spanner.OpenQueries))
 	spanner.Commit(row(1).Record())
-	check(t, pipeline.stop())
+	testenv.Check(t, pipeline.stop())
 
 	spanner.Intercept(nil)
 	pipeline, got := spanner.resume(t, "prism", store, transforms.WithStart(time.Time{}))
-	pipeline.await("the row from between the runs", func() bool { return got.size() == 1 })
+	pipeline.await("the row from between the runs", equals(1, got.size))
 }
 
 func TestARewindFencesOlderRuns(t *testing.T) {
@@ -238,18 +256,20 @@ func TestARewindFencesOlderRuns(t *testing.T) {
 	spanner, store := simulate(t, streamtest.Config{}), newMemoryStore()
 	committed := spanner.Commit(row(1).Record())
 	older, _ := spanner.resume(t, "prism", store)
-	older.await("a save", func() bool { return store.time().After(committed) })
+	older.await("a save", store.passes(committed))
 
-	skipping, _ := spanner.resume(t, "prism", store, transforms.WithRewind(), transforms.WithStart(spanner.Now().Add(30*time.Second)))
-	wantError(t, skipping.wait(), "would skip")
+	ahead := transforms.WithStart(spanner.Now().Add(30 * time.Second))
+	skipping, _ := spanner.resume(t, "prism", store, transforms.WithRewind(), ahead)
+	testenv.WantError(t, skipping.wait(), "would skip")
 	newer, got := spanner.resume(t, "prism", store, transforms.WithRewind())
-	wantError(t, older.wait(), "another run has taken over")
-	newer.await("the row again", func() bool { return got.size() == 1 })
+	testenv.WantError(t, older.wait(), "another run has taken over")
+	newer.await("the row again", equals(1, got.size))
 }
 
-func TestS5APositionThatTheStreamNoLongerReaches(t *testing.T) {
+func TestAPositionThatTheStreamNoLongerReachesIsRefused(t *testing.T) {
 	t.Parallel()
 	for name, lose := range map[string]func(simulated){
+		// The position has to grow older than the retention.
 		"retention": func(s simulated) { time.Sleep(5 * time.Second); s.SetRetention(4 * time.Second) },
 		"recreated": func(s simulated) { s.Recreate() },
 	} {
@@ -257,14 +277,14 @@ func TestS5APositionThatTheStreamNoLongerReaches(t *testing.T) {
 			t.Parallel()
 			spanner, store := simulate(t, streamtest.Config{}), newMemoryStore()
 			pipeline, _ := spanner.resume(t, "prism", store)
-			pipeline.await("a save", func() bool { return store.saves() > 0 })
-			check(t, pipeline.stop())
+			pipeline.await("a save", reaches(1, store.saves))
+			testenv.Check(t, pipeline.stop())
 			saved := store.time()
 			lose(spanner)
 
 			pipeline, _ = spanner.resume(t, "prism", store)
-			wantError(t, pipeline.wait(), "the changes after that are gone")
-			wantError(t, pipeline.wait(), "--accept-gap")
+			testenv.WantError(t, pipeline.wait(), "the changes after that are gone")
+			testenv.WantError(t, pipeline.wait(), "--accept-gap")
 			if !store.time().Equal(saved) {
 				t.Fatal("the refused run moved the position")
 			}
@@ -274,7 +294,7 @@ func TestS5APositionThatTheStreamNoLongerReaches(t *testing.T) {
 			}
 			committed := spanner.Commit(row(1).Record())
 			pipeline, got := spanner.resume(t, "prism", store, transforms.WithAcceptGap())
-			pipeline.await("the row that the stream still has", func() bool { return got.size() == 1 })
+			pipeline.await("the row that the stream still has", equals(1, got.size))
 			position, _, _ := store.Load(t.Context(), "job")
 			if gaps := position.Gaps; len(gaps) != 1 || !gaps[0].From.Equal(saved) || gaps[0].To.After(committed) {
 				t.Errorf("the gaps are %v", gaps)
@@ -283,15 +303,16 @@ func TestS5APositionThatTheStreamNoLongerReaches(t *testing.T) {
 	}
 }
 
-func TestS6ADayBackNeedsNoStaleRead(t *testing.T) {
+func TestADayBackNeedsNoStaleRead(t *testing.T) {
 	t.Parallel()
 	dayAgo := time.Now().Add(-24 * time.Hour).Truncate(time.Second)
 	spanner := simulate(t, streamtest.Config{CreatedAt: dayAgo})
 	spanner.put(spanner.Partitions()[0], dayAgo.Add(time.Second), 1)
 	// The column has had another type since.
-	end := spanner.Commit(cs.Build(cs.Insert, "Parcels").Key(cs.Col("Id", cs.Int64(2))).New(cs.Col("Kg", cs.String("heavy"))).Record())
+	retyped := cs.Build(cs.Insert, "Parcels").Key(cs.Col("Id", cs.Int64(2))).New(cs.Col("Kg", cs.String("heavy")))
+	end := spanner.Commit(retyped.Record())
 	pipeline, got := spanner.read(t, "prism", transforms.WithStart(dayAgo), transforms.WithEnd(end))
-	check(t, pipeline.wait())
+	testenv.Check(t, pipeline.wait())
 	wantEachOnce(t, got.all(), spanner.Changes())
 	for _, change := range got.all() {
 		if kg, err := change.Get("Kg").Float64(); change.Get("Id").Text == "1" && (err != nil || kg != 2.5) {
@@ -300,30 +321,33 @@ func TestS6ADayBackNeedsNoStaleRead(t *testing.T) {
 	}
 }
 
-func TestS7AJobKeepsToItsStream(t *testing.T) {
+func TestAJobKeepsToItsStream(t *testing.T) {
 	t.Parallel()
 	store := newMemoryStore()
 	pipeline, _ := simulate(t, streamtest.Config{Stream: "Orders"}).resume(t, "prism", store)
-	pipeline.await("a save", func() bool { return store.saves() > 0 })
-	check(t, pipeline.stop())
+	pipeline.await("a save", reaches(1, store.saves))
+	testenv.Check(t, pipeline.stop())
 	pipeline, _ = simulate(t, streamtest.Config{Stream: "Parcels"}).resume(t, "prism", store)
-	wantError(t, pipeline.wait(), "give this job another name")
+	testenv.WantError(t, pipeline.wait(), "give this job another name")
 }
 
 func TestAStalledJobNamesThePartitionThatHoldsItBack(t *testing.T) {
 	t.Parallel()
 	spanner, stored := simulate(t, streamtest.Config{Partitions: 4}), newTarget(t)
-	run := startProgram(t, "run", spanner.flags(), stored.flags(), []string{"--ttl", "1d", "--lanes", "2", "--heartbeat", "100ms"})
+	run := startProgram(t, "run", spanner.flags(), stored.flags(),
+		[]string{"--ttl", "1d", "--lanes", "2", "--heartbeat", "100ms"})
 	run.await("a save", stored.passes(spanner.Now()))
 	stuck := spanner.Partitions()[2]
 	spanner.Hold(stuck)
 	held := spanner.Commit(row(1).Record()).Add(2 * time.Second)
-	run.await("one lane to be shown ahead of the stuck one", func() bool {
+	run.await("one lane to be shown ahead of the stuck one", func() error {
 		position := stored.position()
-		slices.SortFunc(position.Lanes, func(a, b documents.LaneStatus) int { return a.Time.Compare(b.Time) })
+		slices.SortFunc(position.Lanes, func(a, b savedLane) int { return a.Time.Compare(b.Time) })
 		if position.Time.After(held) {
 			t.Fatalf("the position moved on to %v", position.Time)
 		}
-		return len(position.Lanes) == 2 && position.Lanes[0].Laggard == stuck && position.Lanes[1].Time.After(held)
+		lanes := position.Lanes
+		return testenv.Unless(len(lanes) == 2 && lanes[0].Laggard == stuck && lanes[1].Time.After(held),
+			"the lanes are at %v, want one held by %s and one after %v", lanes, stuck, held)
 	})
 }

@@ -18,6 +18,7 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/transforms"
 )
 
@@ -42,13 +43,16 @@ func TestEveryFormIsReadExactlyUnderEveryFault(t *testing.T) {
 	t.Parallel()
 	for i, config := range []streamtest.Config{
 		{}, {Postgres: true}, {Mutable: true}, {Mutable: true, Postgres: true},
-		{Mutable: true, Placements: []string{"", "EU", "US"}}, {Mutable: true, Postgres: true, Placements: []string{"eu", "us"}},
+		{Mutable: true, Placements: []string{"", "EU", "US"}},
+		{Mutable: true, Postgres: true, Placements: []string{"eu", "us"}},
 	} {
 		lanes, runner := 1+i%3, "prism"
 		if i == 3 {
 			runner = "direct"
 		}
-		t.Run(fmt.Sprintf("postgres=%v,mutable=%v,placements=%d,lanes=%d", config.Postgres, config.Mutable, len(config.Placements), lanes), func(t *testing.T) {
+		name := fmt.Sprintf("postgres=%v,mutable=%v,placements=%d,lanes=%d",
+			config.Postgres, config.Mutable, len(config.Placements), lanes)
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			config.Faults, config.Seed, config.Partitions = streamtest.AllFaults(), uint64(i), 3
 			// A token announced to two lanes is read twice, by design.
@@ -59,11 +63,11 @@ func TestEveryFormIsReadExactlyUnderEveryFault(t *testing.T) {
 			spanner.FillShop(shop, 1000)
 			pipeline, got := spanner.read(t, runner, transforms.WithLanes(lanes), transforms.WithWindow(2*time.Second))
 			closeShop := spanner.trade(t, shop)
-			time.Sleep(3 * time.Second)
+			spanner.awaitCommits(t, 300)
 			closeShop()
 			want := spanner.Changes()
-			pipeline.await("every change", func() bool { return got.size() >= len(want) })
-			check(t, pipeline.stop())
+			pipeline.await("every change", hasAll(got, want))
+			testenv.Check(t, pipeline.stop())
 
 			changes := got.all()
 			wantEachOnce(t, changes, want)
@@ -94,21 +98,24 @@ func TestTheRequestAsTheServerSeesIt(t *testing.T) {
 	source.Stream, source.JobName, source.Priority = " ORDERS ", "billing", "Low"
 	source.DatabaseRole, source.DirectedReads = "cdc", []string{"us-east1:read-only"}
 	var got bag[cs.Change]
-	check(t, launch(t, "prism", func(s beam.Scope, _ transforms.ReadOption) {
-		stream := transforms.ReadChangeStream(s, source, transforms.WithStart(spanner.start), transforms.WithEnd(end))
+	testenv.Check(t, launch(t, "prism", func(s beam.Scope, with readOptions) {
+		stream := transforms.ReadChangeStream(s, source,
+			with(transforms.WithStart(spanner.start), transforms.WithEnd(end))...)
 		got.collect(s, transforms.Changes(s, stream.Records()))
 	}).wait())
 	wantEachOnce(t, got.all(), spanner.Changes())
 
 	queries := spanner.Queries()
-	if first, last := queries[0], queries[len(queries)-1]; !first.Initial || !first.Start.Equal(spanner.start) || last.Initial {
+	first, last := queries[0], queries[len(queries)-1]
+	if !first.Initial || !first.Start.Equal(spanner.start) || last.Initial {
 		t.Errorf("the first query must have a NULL token and the last must not: %+v", queries)
 	}
 	for _, q := range queries {
 		replica := q.DirectedReads.GetIncludeReplicas().GetReplicaSelections()
-		if q.Tag != "action=change_stream, job=billing" || q.Priority != spannerpb.RequestOptions_PRIORITY_LOW || q.Role != "cdc" ||
-			q.ResourcePrefix != spanner.Database() || q.Heartbeat != time.Second || q.End.IsZero() ||
-			len(replica) != 1 || replica[0].Location != "us-east1" || replica[0].Type != spannerpb.DirectedReadOptions_ReplicaSelection_READ_ONLY {
+		if q.Tag != "action=change_stream, job=billing" || q.Priority != spannerpb.RequestOptions_PRIORITY_LOW ||
+			q.Role != "cdc" || q.ResourcePrefix != spanner.Database() || q.Heartbeat != time.Second || q.End.IsZero() ||
+			len(replica) != 1 || replica[0].Location != "us-east1" ||
+			replica[0].Type != spannerpb.DirectedReadOptions_ReplicaSelection_READ_ONLY {
 			t.Errorf("the server saw %+v", q)
 		}
 	}
@@ -118,17 +125,19 @@ func TestFixedWindowsFireWholeWhileTheReadRuns(t *testing.T) {
 	t.Parallel()
 	spanner := simulate(t, streamtest.Config{Partitions: 4})
 	var windows bag[[]cs.Change]
-	pipeline := launch(t, "prism", func(s beam.Scope, stop transforms.ReadOption) {
-		stream := transforms.ReadChangeStream(s, spanner.source(), stop, quickHeartbeat,
-			transforms.WithStart(spanner.start), transforms.WithLanes(3), transforms.WithWindow(1500*time.Millisecond))
+	pipeline := launch(t, "prism", func(s beam.Scope, with readOptions) {
+		stream := transforms.ReadChangeStream(s, spanner.source(), with(
+			quickHeartbeat, transforms.WithStart(spanner.start),
+			transforms.WithLanes(3), transforms.WithWindow(1500*time.Millisecond))...)
 		changes := beam.WindowInto(s, window.NewFixedWindows(time.Second), transforms.Changes(s, stream.Records()))
 		windows.collect(s, beam.ParDo(s, groupOf, beam.GroupByKey(s, beam.AddFixedKey(s, changes))))
 	})
 	spanner.trade(t, streamtest.Shop{Rate: 100, ChurnEvery: 400 * time.Millisecond})
-	pipeline.await("five windows", func() bool { return windows.size() >= 5 })
+	pipeline.await("five windows", reaches(5, windows.size))
 	for _, fired := range windows.all() {
 		second := fired[0].CommitTimestamp.Unix()
-		wantEachOnce(t, fired, slices.DeleteFunc(spanner.Changes(), func(c cs.Change) bool { return c.CommitTimestamp.Unix() != second }))
+		outside := func(c cs.Change) bool { return c.CommitTimestamp.Unix() != second }
+		wantEachOnce(t, fired, slices.DeleteFunc(spanner.Changes(), outside))
 	}
 }
 
@@ -143,7 +152,7 @@ func (s simulated) firstQueries(n int32, token string, fault streamtest.Fault) {
 	})
 }
 
-func TestScriptedFaults(t *testing.T) {
+func TestScriptedFaultsLoseAndRepeatNothing(t *testing.T) {
 	t.Parallel()
 	splitAtFive := func(s simulated, p string) {
 		s.put(p, s.second(3), 1)
@@ -161,21 +170,21 @@ func TestScriptedFaults(t *testing.T) {
 		}
 	}
 	for name, script := range map[string]func(s simulated, partition string){
-		"R1 children withheld": func(s simulated, p string) {
+		"children withheld": func(s simulated, p string) {
 			splitAtFive(s, p)
 			s.firstQueries(1, p, streamtest.Fault{WithholdChildren: true})
 		},
-		"R2 clean end with no heartbeat": func(s simulated, p string) {
+		"clean end with no heartbeat": func(s simulated, p string) {
 			s.put(p, s.second(7), 1)
 			s.firstQueries(1, p, streamtest.Fault{After: 1, EndEarly: true, NoHeartbeats: true})
 		},
-		"R3 three clean ends": func(s simulated, p string) {
+		"three clean ends": func(s simulated, p string) {
 			splitAtFive(s, p)
 			s.firstQueries(3, p, streamtest.Fault{EndEarly: true})
 		},
-		"R5 merge, first parent last":  diamond(0),
-		"R5 merge, second parent last": diamond(1),
-		"R8 broken inside a timestamp": func(s simulated, p string) {
+		"merge, first parent last":  diamond(0),
+		"merge, second parent last": diamond(1),
+		"broken inside a timestamp": func(s simulated, p string) {
 			for i := range 3 {
 				s.Append(p, row(int64(i)).At(s.second(3)).Transaction("tx", i, 3).Record())
 			}
@@ -195,33 +204,38 @@ func TestScriptedFaults(t *testing.T) {
 				window := transforms.WithWindow([]time.Duration{time.Minute, 250 * time.Millisecond}[lanes-1])
 				pipeline, got := spanner.read(t, "prism", window, transforms.WithLanes(lanes),
 					transforms.WithStart(spanner.second(0)), transforms.WithEnd(spanner.second(10)))
-				check(t, pipeline.wait())
+				testenv.Check(t, pipeline.wait())
 				wantEachOnce(t, got.all(), spanner.Changes())
 			})
 		}
 	}
 }
 
-func TestR4AQueryThatStartsAfterItsWindow(t *testing.T) {
+func TestAQueryThatStartsAfterItsWindowLosesNothing(t *testing.T) {
 	t.Parallel()
 	spanner := simulate(t, streamtest.Config{})
 	spanner.firstQueries(1, spanner.Partitions()[0], streamtest.Fault{Delay: 2 * time.Second})
 	pipeline, got := spanner.read(t, "prism", transforms.WithWindow(time.Second))
 	spanner.Commit(row(1).Record())
-	time.Sleep(1500 * time.Millisecond)
+	pipeline.await("the late query's window to end", func() error {
+		queries := spanner.Queries()
+		late := slices.IndexFunc(queries, func(q streamtest.Query) bool { return !q.Initial })
+		return testenv.Unless(late >= 0 && spanner.Now().After(queries[late].End), "the queries are %+v", queries)
+	})
 	spanner.Commit(row(2).Record())
-	pipeline.await("both rows", func() bool { return got.size() >= 2 })
-	check(t, pipeline.stop())
+	pipeline.await("both rows", hasAll(got, spanner.Changes()))
+	testenv.Check(t, pipeline.stop())
 	wantEachOnce(t, got.all(), spanner.Changes())
 }
 
-func TestR9IdlePartitionsCostOneQueryAWindow(t *testing.T) {
+func TestIdlePartitionsCostOneQueryAWindow(t *testing.T) {
 	t.Parallel()
 	spanner := simulate(t, streamtest.Config{Partitions: 100})
 	positions := newMemoryStore()
-	pipeline, _ := spanner.resume(t, "prism", positions, transforms.WithWindow(2*time.Second), transforms.WithHeartbeat(time.Second))
-	pipeline.await("three windows", func() bool { return positions.time().After(spanner.start.Add(6 * time.Second)) })
-	check(t, pipeline.stop())
+	pipeline, _ := spanner.resume(t, "prism", positions,
+		transforms.WithWindow(2*time.Second), transforms.WithHeartbeat(time.Second))
+	pipeline.await("three windows", positions.passes(spanner.start.Add(6*time.Second)))
+	testenv.Check(t, pipeline.stop())
 	seen := map[string]bool{}
 	for _, q := range spanner.Queries() {
 		key := fmt.Sprint(q.Token, " from ", q.Start)
@@ -232,25 +246,25 @@ func TestR9IdlePartitionsCostOneQueryAWindow(t *testing.T) {
 	}
 }
 
-func TestR10ASilentQueryIsReopened(t *testing.T) {
+func TestASilentQueryIsReopened(t *testing.T) {
 	t.Parallel()
 	spanner := simulate(t, streamtest.Config{})
 	partition := spanner.Move(spanner.Move(spanner.Partitions()[0]))
 	spanner.firstQueries(1, partition, streamtest.Fault{Silent: true})
 	spanner.Commit(row(1).Record())
 	pipeline, got := spanner.read(t, "prism")
-	pipeline.await("the row", func() bool { return got.size() == 1 })
-	if !strings.Contains(logged.String(), `silent partition query" partition=`+partition) {
-		t.Errorf("no log line names the partition:\n%s", logged.String())
+	pipeline.await("the row", equals(1, got.size))
+	if !strings.Contains(pipeline.log.String(), `silent partition query" partition=`+partition) {
+		t.Errorf("no log line names the partition %s", partition)
 	}
 }
 
-func TestR11AnOutageIsRiddenOut(t *testing.T) {
+func TestAnOutageIsRiddenOut(t *testing.T) {
 	t.Parallel()
 	spanner := simulate(t, streamtest.Config{})
 	pipeline, got := spanner.read(t, "prism")
 	closeShop := spanner.trade(t, streamtest.Shop{Rate: 50})
-	pipeline.await("a change", func() bool { return got.size() > 0 })
+	pipeline.await("a change", reaches(1, got.size))
 	var refused atomic.Int32
 	until := time.Now().Add(10 * time.Second)
 	spanner.Intercept(func(streamtest.Query) (fault streamtest.Fault) {
@@ -265,24 +279,24 @@ func TestR11AnOutageIsRiddenOut(t *testing.T) {
 	time.Sleep(time.Until(until))
 	closeShop()
 	want := spanner.Changes()
-	pipeline.await("the catch-up", func() bool { return got.size() >= len(want) })
-	check(t, pipeline.stop())
+	pipeline.await("the catch-up", hasAll(got, want))
+	testenv.Check(t, pipeline.stop())
 	wantEachOnce(t, got.all(), want)
 	if n := refused.Load(); n == 0 || n > 15 {
 		t.Errorf("%d queries were refused", n)
 	}
 }
 
-func TestR14AThousandPartitionsAreReadAtOnce(t *testing.T) {
+func TestAThousandPartitionsAreReadAtOnce(t *testing.T) {
 	t.Parallel()
 	spanner := simulate(t, streamtest.Config{Partitions: 1000})
 	pipeline, got := spanner.read(t, "prism", transforms.WithHeartbeat(5*time.Second))
-	pipeline.await("1,000 open queries", func() bool { return spanner.OpenQueries() >= 1000 })
+	pipeline.await("1,000 open queries", reaches(1000, spanner.OpenQueries))
 	for i, token := range spanner.Partitions() {
-		spanner.put(token, spanner.Now().Add(time.Millisecond).Truncate(time.Microsecond), int64(i))
+		spanner.put(token, spanner.soon(), int64(i))
 	}
-	pipeline.await("a row from each", func() bool { return got.size() >= 1000 })
-	check(t, pipeline.stop())
+	pipeline.await("a row from each", hasAll(got, spanner.Changes()))
+	testenv.Check(t, pipeline.stop())
 	wantEachOnce(t, got.all(), spanner.Changes())
 }
 
@@ -291,7 +305,7 @@ func TestAReadThatRetentionOvertakesFails(t *testing.T) {
 	spanner := simulate(t, streamtest.Config{})
 	pipeline, got := spanner.read(t, "prism")
 	spanner.Commit(row(1).Record())
-	pipeline.await("the row", func() bool { return got.size() == 1 })
+	pipeline.await("the row", equals(1, got.size))
 	spanner.Recreate()
-	wantError(t, pipeline.wait(), "changes are gone")
+	testenv.WantError(t, pipeline.wait(), "changes are gone")
 }

@@ -15,6 +15,8 @@ import (
 	fnpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/fnexecution_v1"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"google.golang.org/grpc"
+
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 var flinkJar = flag.String("flink-jar", "", "Beam's Flink job server, to use in place of a Prism server")
@@ -32,17 +34,21 @@ type workerPool struct {
 
 func startWorkerPool(t *testing.T, environment []string) *workerPool {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	pool, server := &workerPool{t: t, address: listener.Addr().String(), environment: environment}, grpc.NewServer()
+	testenv.Check(t, err)
+	pool := &workerPool{t: t, address: listener.Addr().String(), environment: environment}
+	server := grpc.NewServer()
 	fnpb.RegisterBeamFnExternalWorkerPoolServer(server, pool)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	return pool
 }
 
-func (p *workerPool) StartWorker(_ context.Context, request *fnpb.StartWorkerRequest) (*fnpb.StartWorkerResponse, error) {
+func (p *workerPool) StartWorker(
+	_ context.Context, request *fnpb.StartWorkerRequest,
+) (*fnpb.StartWorkerResponse, error) {
 	command := exec.Command(program, "--worker=true", "--id="+request.GetWorkerId(),
-		"--control_endpoint="+request.GetControlEndpoint().GetUrl(), "--logging_endpoint="+request.GetLoggingEndpoint().GetUrl())
+		"--control_endpoint="+request.GetControlEndpoint().GetUrl(),
+		"--logging_endpoint="+request.GetLoggingEndpoint().GetUrl())
 	command.Env = p.environment
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -72,24 +78,37 @@ func startRunner(t *testing.T) (*process, []string) {
 	command := exec.Command(os.Args[0], "-serve-prism", port)
 	if *flinkJar != "" {
 		configuration := t.TempDir()
-		check(t, os.WriteFile(configuration+"/config.yaml", []byte("execution.checkpointing.interval: 2s\nrest.bind-address: localhost\n"), 0o600))
-		runner, command = "flink", exec.Command("java", "-jar", *flinkJar, "--job-host", "localhost", "--job-port", port,
+		const settings = "execution.checkpointing.interval: 2s\nrest.bind-address: localhost\n"
+		testenv.Check(t, os.WriteFile(configuration+"/config.yaml", []byte(settings), 0o600))
+		runner = "flink"
+		command = exec.Command("java", "-jar", *flinkJar, "--job-host", "localhost", "--job-port", port,
 			"--artifact-port", "0", "--expansion-port", "0", "--flink-conf-dir", configuration)
 	}
 	server := startCommand(t, command)
-	server.await("its port to open", func() bool {
+	server.await("its port to open", func() error {
 		connection, err := net.Dial("tcp", "localhost:"+port)
-		return err == nil && connection.Close() == nil
+		if err != nil {
+			return err
+		}
+		return connection.Close()
 	})
 	return server, []string{"--runner", runner, "--endpoint", "localhost:" + port, "--parallelism", "2"}
 }
 
-// latencies watches the log, and returns for each document how long after its commit it appeared.
-func (d target) latencies(ctx context.Context) (sorted []time.Duration) {
+// latencies watches the log for its next n documents, and returns how long after its commit each appeared.
+func (d target) latencies(n int) (sorted []time.Duration) {
+	d.t.Helper()
+	ctx, cancel := context.WithTimeout(d.t.Context(), testenv.Patience)
+	defer cancel()
 	inserts, err := d.Collection("changes").Watch(ctx, mongo.Pipeline{})
-	check(d.t, err)
-	for inserts.Next(ctx) {
-		sorted = append(sorted, time.Since(time.Unix(0, inserts.Current.Lookup("fullDocument", "commitNanos").Int64())))
+	testenv.Check(d.t, err)
+	defer inserts.Close(ctx)
+	for range n {
+		if !inserts.Next(ctx) {
+			d.t.Fatalf("only %d of %d changes were stored while the job ran: %v", len(sorted), n, inserts.Err())
+		}
+		committed := time.Unix(0, inserts.Current.Lookup("fullDocument", "commitNanos").Int64())
+		sorted = append(sorted, time.Since(committed))
 	}
 	slices.Sort(sorted)
 	return sorted
@@ -104,8 +123,8 @@ func TestSeparateWorkersCanBeKilled(t *testing.T) {
 	submit := func(runner []string, lanes string) *process {
 		before := stored.position().Time
 		launcher := startProgram(t, "run", db.flags(), runner, []string{
-			"--mongo-uri", "env:WORKERS_MONGO_URI", "--mongo-db", stored.Name(), "--ttl", "1d", "--name", "counters", "--skip-checks",
-			"--start", stamp(db.start), "--window", "3s", "--lanes", lanes,
+			"--mongo-uri", "env:WORKERS_MONGO_URI", "--mongo-db", stored.Name(), "--ttl", "1d", "--name", "counters",
+			"--skip-checks", "--start", stamp(db.start), "--window", "3s", "--lanes", lanes,
 			"--environment_type", "external", "--environment_config", pool.address, "--worker_binary", program,
 		})
 		launcher.await("a save", stored.passes(before))
@@ -115,13 +134,8 @@ func TestSeparateWorkersCanBeKilled(t *testing.T) {
 
 	server, runner := startRunner(t)
 	submit(runner, "2")
-	watching, cancel := context.WithTimeout(t.Context(), 6*time.Second)
-	defer cancel()
-	if seen := stored.latencies(watching); len(seen) == 0 {
-		t.Error("nothing was stored while the job ran")
-	} else {
-		t.Logf("commit to MongoDB, of %d changes: p50 %v, p99 %v", len(seen), seen[len(seen)/2], seen[len(seen)*99/100])
-	}
+	seen := stored.latencies(200)
+	t.Logf("commit to MongoDB, of %d changes: p50 %v, p99 %v", len(seen), seen[len(seen)/2], seen[len(seen)*99/100])
 	if pool.killAll() == 0 {
 		t.Fatal("the job ran in no worker of ours")
 	}

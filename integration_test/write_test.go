@@ -17,6 +17,7 @@ import (
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
 	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/pipelines"
 	"github.com/spanbeam/spanbeam/transforms"
 )
@@ -32,9 +33,9 @@ func changeOfLetter(letter documents.DeadLetter) cs.Change { return letter.Chang
 func (s simulated) copySpan(t *testing.T, to target, options ...transforms.Option) (letters []documents.DeadLetter) {
 	t.Helper()
 	var refused bag[documents.DeadLetter]
-	check(t, launch(t, "prism", func(scope beam.Scope, _ transforms.ReadOption) {
+	testenv.Check(t, launch(t, "prism", func(scope beam.Scope, with readOptions) {
 		options = append(options, quickHeartbeat, transforms.WithStart(s.start), transforms.WithEnd(s.Now()))
-		refused.collect(scope, transforms.Replicate(scope, s.source(), to.target(), options...))
+		refused.collect(scope, transforms.Replicate(scope, s.source(), to.target(), with.forReplicate(options...)...))
 	}).wait())
 	return refused.all()
 }
@@ -42,14 +43,17 @@ func (s simulated) copySpan(t *testing.T, to target, options ...transforms.Optio
 func TestDocumentsExpireAndAReplayGainsNoTime(t *testing.T) {
 	t.Parallel()
 	const lifetime = 10 * time.Second
-	for name, ttl := range map[string]documents.TTL{"expire-at": documents.ExpireAfter(lifetime), "created-at": documents.CreatedAt(lifetime)} {
+	for name, ttl := range map[string]documents.TTL{
+		"expire-at":  documents.ExpireAfter(lifetime),
+		"created-at": documents.CreatedAt(lifetime),
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			spanner, stored := simulate(t, streamtest.Config{}), newTarget(t)
 			committed := spanner.Commit(row(1).Record())
 			spanner.copySpan(t, stored, transforms.WithTTL(ttl))
 			stored.wantLog(spanner.Changes())
-			eventually(t, "the expiry", func() bool { return stored.count("changes") == 0 })
+			testenv.Eventually(t, "the expiry", equals(0, stored.counter("changes")))
 			if lived := time.Since(committed); lived < lifetime-time.Millisecond {
 				t.Fatalf("it was gone after %v", lived)
 			}
@@ -66,31 +70,37 @@ func TestDeadLettersGoToTheirOutputAndReplay(t *testing.T) {
 	spanner, stored := simulate(t, streamtest.Config{}), newTarget(t)
 	index, err := stored.Collection("changes").Indexes().CreateOne(t.Context(),
 		mongo.IndexModel{Keys: bson.D{{Key: "new.Code", Value: 1}}, Options: options.Index().SetUnique(true)})
-	check(t, err)
+	testenv.Check(t, err)
 	odd := cs.Array(cs.TypeFloat64, cs.Float64(math.NaN()), cs.Float64(math.Inf(1)), cs.Float64(math.Inf(-1)))
 	for id := range int64(100) {
-		spanner.Commit(row(id).New(cs.Col("Code", cs.Int64(id%99)), cs.Col("Odd", odd), cs.Col("Secret", cs.String("hunter2"))).Record())
+		code := cs.Col("Code", cs.Int64(id%99))
+		spanner.Commit(row(id).New(code, cs.Col("Odd", odd), cs.Col("Secret", cs.String("hunter2"))).Record())
 	}
-	spanner.Commit(row(100).New(cs.Col("Code", cs.Int64(100)), cs.Col("Note", cs.String(strings.Repeat("x", 17<<20)))).Record())
-	letters := spanner.copySpan(t, stored, transforms.WithTTL(documents.Never()), transforms.WithShape(documents.Shape{ExcludeColumns: []string{"secret"}}))
+	tooLarge := cs.Col("Note", cs.String(strings.Repeat("x", 17<<20)))
+	spanner.Commit(row(100).New(cs.Col("Code", cs.Int64(100)), tooLarge).Record())
+	letters := spanner.copySpan(t, stored, transforms.WithTTL(documents.Never()),
+		transforms.WithShape(documents.Shape{ExcludeColumns: []string{"secret"}}))
 	if len(letters) != 2 || stored.count("changes") != 99 {
 		t.Fatalf("%d dead letters and %d documents", len(letters), stored.count("changes"))
 	}
 	for letter, err := range pipelines.DeadLetters(t.Context(), stored.target(), "") {
-		check(t, err)
-		if c := letter.Change; !c.Get("Secret").IsAbsent() || c.Get("Id").Text == "100" && len(c.Get("Note").Text) != 17<<20 {
+		testenv.Check(t, err)
+		c := letter.Change
+		if !c.Get("Secret").IsAbsent() || c.Get("Id").Text == "100" && len(c.Get("Note").Text) != 17<<20 {
 			t.Errorf("the letter of %s has an excluded column, or is not whole", c.RowKey)
 		}
 	}
 
-	check(t, stored.Collection("changes").Indexes().DropOne(t.Context(), index))
+	testenv.Check(t, stored.Collection("changes").Indexes().DropOne(t.Context(), index))
 	replayed, refused, err := pipelines.ReplayDeadLetters(t.Context(), stored.target(), "")
-	if check(t, err); replayed != 1 || refused != 1 {
+	testenv.Check(t, err)
+	if replayed != 1 || refused != 1 {
 		t.Fatalf("%d were replayed and %d refused", replayed, refused)
 	}
 	for _, document := range stored.documents("changes") {
 		var got []float64
-		if check(t, document.Lookup("new", "Odd").Unmarshal(&got)); fmt.Sprint(got) != "[NaN +Inf -Inf]" {
+		testenv.Check(t, document.Lookup("new", "Odd").Unmarshal(&got))
+		if fmt.Sprint(got) != "[NaN +Inf -Inf]" {
 			t.Fatalf("stored %s", document)
 		}
 	}
@@ -99,19 +109,23 @@ func TestDeadLettersGoToTheirOutputAndReplay(t *testing.T) {
 func TestAPositionWaitsForTheDeadLetterWriter(t *testing.T) {
 	t.Parallel()
 	spanner, stored, store := simulate(t, streamtest.Config{}), newTarget(t), newMemoryStore()
-	check(t, stored.CreateCollection(t.Context(), "changes", options.CreateCollection().SetValidator(bson.D{{Key: "table", Value: "none"}})))
+	refuseAll := options.CreateCollection().SetValidator(bson.D{{Key: "table", Value: "none"}})
+	testenv.Check(t, stored.CreateCollection(t.Context(), "changes", refuseAll))
 	letters := &bag[cs.Change]{before: func(cs.Change) { time.Sleep(200 * time.Millisecond) }}
 	store.guard(t, spanner, letters)
-	pipeline := spanner.resumeInto(t, "prism", store, letters, func(s beam.Scope, stream *transforms.Stream) []beam.PCollection {
-		written := transforms.WriteMongo(s, stored.target(), changesOf(s, stream)[0], transforms.WithTTL(documents.Never()))
+	refused := func(s beam.Scope, stream *transforms.Stream) []beam.PCollection {
+		changes := changesOf(s, stream)[0]
+		written := transforms.WriteMongo(s, stored.target(), changes, transforms.WithTTL(documents.Never()))
 		return []beam.PCollection{beam.Reshuffle(s, beam.ParDo(s, changeOfLetter, written.DeadLetters))}
-	})
+	}
+	pipeline := spanner.resumeInto(t, "prism", store, letters, refused)
+	// Changes come twice as fast as their letters are taken, so the position could overtake them.
 	for id := range int64(10) {
 		spanner.Commit(row(id).Record())
 		time.Sleep(100 * time.Millisecond)
 	}
 	end := spanner.Now()
-	pipeline.await("the last letter", func() bool { return store.time().After(end) })
+	pipeline.await("the last letter", store.passes(end))
 }
 
 type session struct {
@@ -123,10 +137,11 @@ func TestOwnDocumentsNeedNoSpanner(t *testing.T) {
 	t.Parallel()
 	stored := newTarget(t)
 	ttl := documents.Never().With(documents.Rule{Column: "level", Value: "guest", Lifetime: time.Second})
-	check(t, launch(t, "prism", func(s beam.Scope, _ transforms.ReadOption) {
-		transforms.WriteDocuments(s, stored.target(), "sessions", beam.Create(s, session{"a", "guest"}, session{"b", "member"}), transforms.WithTTL(ttl))
+	testenv.Check(t, launch(t, "prism", func(s beam.Scope, _ readOptions) {
+		sessions := beam.Create(s, session{"a", "guest"}, session{"b", "member"})
+		transforms.WriteDocuments(s, stored.target(), "sessions", sessions, transforms.WithTTL(ttl))
 	}).wait())
-	eventually(t, "the guest to expire", func() bool { return stored.count("sessions") == 1 })
+	testenv.Eventually(t, "the guest to expire", equals(1, stored.counter("sessions")))
 	if left := stored.documents("sessions")[0]; left.Lookup("_id").StringValue() != "b" {
 		t.Errorf("left: %s", left)
 	}
@@ -139,15 +154,17 @@ func TestALibraryMirrorFromItsParts(t *testing.T) {
 		spanner.FillShop(streamtest.Shop{}, 500)
 		start, mirror := spanner.Now(), transforms.WithMode(documents.Mirror)
 		end := spanner.FillShop(streamtest.Shop{}, 500)
-		check(t, launch(t, runner, func(s beam.Scope, _ transforms.ReadOption) {
-			stream := transforms.ReadChangeStream(s, spanner.source(), quickHeartbeat, transforms.WithStart(start), transforms.WithEnd(end), transforms.WithLanes(2))
+		testenv.Check(t, launch(t, runner, func(s beam.Scope, with readOptions) {
+			stream := transforms.ReadChangeStream(s, spanner.source(),
+				with(quickHeartbeat, transforms.WithStart(start), transforms.WithEnd(end), transforms.WithLanes(2))...)
 			for _, changes := range append(transforms.Backfill(s, stream), changesOf(s, stream)...) {
 				transforms.WriteMongo(s, stored.target(), changes, mirror)
 			}
 		}).wait())
-		result, err := pipelines.Job{Source: spanner.source(), Target: stored.target(), Options: []transforms.Option{mirror}}.
-			Verify(t.Context(), 0, func(d pipelines.Difference) { t.Errorf("%s: %v", runner, d) })
-		if check(t, err); result.Rows == 0 {
+		job := pipelines.Job{Source: spanner.source(), Target: stored.target(), Options: []transforms.Option{mirror}}
+		result, err := job.Verify(t.Context(), 0, func(d pipelines.Difference) { t.Errorf("%s: %v", runner, d) })
+		testenv.Check(t, err)
+		if result.Rows == 0 {
 			t.Error("nothing was verified")
 		}
 	}

@@ -54,6 +54,8 @@ func usage(b *testing.B) map[string]float64 {
 	}
 	runtime.ReadMemStats(&memory)
 	return map[string]float64{
-		"cpu-µs": float64(cpu.Utime.Nano()+cpu.Stime.Nano()) / 1e3, "allocs": float64(memory.Mallocs), "B": float64(memory.TotalAlloc),
+		"cpu-µs": float64(cpu.Utime.Nano()+cpu.Stime.Nano()) / 1e3,
+		"allocs": float64(memory.Mallocs),
+		"B":      float64(memory.TotalAlloc),
 	}
 }

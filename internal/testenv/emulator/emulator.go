@@ -144,5 +144,6 @@ func find() (string, error) {
 			return path, nil
 		}
 	}
-	return "", errors.New("the Spanner emulator is not installed: run `make test`, which fetches it, or set SPANBEAM_EMULATOR to the path of " + binaryName)
+	return "", errors.New("the Spanner emulator is not installed: run `make test`, which fetches it, " +
+		"or set SPANBEAM_EMULATOR to the path of " + binaryName)
 }

@@ -7,10 +7,12 @@ import (
 
 	"cloud.google.com/go/spanner"
 
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/emulator"
 )
 
 func TestServesBothDialectsUntilStopped(t *testing.T) {
+	testenv.SkipIfQuick(t)
 	e, err := emulator.Start()
 	if err != nil {
 		t.Fatal(err)

@@ -15,7 +15,8 @@ import (
 // empty, and Stop drops the databases that it made.
 func UseInstance(ctx context.Context, instance string) (*Emulator, error) {
 	conn, err := transport.Dial(ctx,
-		option.WithEndpoint("spanner.googleapis.com:443"), option.WithScopes("https://www.googleapis.com/auth/cloud-platform"))
+		option.WithEndpoint("spanner.googleapis.com:443"),
+		option.WithScopes("https://www.googleapis.com/auth/cloud-platform"))
 	if err != nil {
 		return nil, err
 	}
@@ -24,7 +25,8 @@ func UseInstance(ctx context.Context, instance string) (*Emulator, error) {
 
 func (e *Emulator) dropDatabases() {
 	for n := range e.databases.Load() {
-		request := &databasepb.DropDatabaseRequest{Database: fmt.Sprintf("%s/databases/%s%d", e.instance, e.prefix, n+1)}
+		path := fmt.Sprintf("%s/databases/%s%d", e.instance, e.prefix, n+1)
+		request := &databasepb.DropDatabaseRequest{Database: path}
 		_, _ = databasepb.NewDatabaseAdminClient(e.conn).DropDatabase(context.Background(), request)
 	}
 }

@@ -30,7 +30,8 @@ func Draw(t *rapid.T, id int64) History {
 	var h History
 	key := cs.Col("Id", cs.Int64(id))
 	commit := time.Date(2027, time.January, 1, 0, 0, 0, 0, time.UTC)
-	capture := rapid.SampledFrom([]cs.CaptureType{cs.OldAndNewValues, cs.NewValues, cs.NewRow, cs.NewRowAndOldValues}).Draw(t, "capture")
+	captures := []cs.CaptureType{cs.OldAndNewValues, cs.NewValues, cs.NewRow, cs.NewRowAndOldValues}
+	capture := rapid.SampledFrom(captures).Draw(t, "capture")
 	state := map[string]cs.Value{}
 	set := func(names ...string) (row cs.Row) {
 		for _, name := range names {
@@ -54,7 +55,8 @@ func Draw(t *rapid.T, id int64) History {
 	}
 	add := func(modType cs.ModType, transaction string, sequence int, values cs.Row) {
 		h.Deliveries = append(h.Deliveries,
-			cs.Build(modType, Table).At(commit).Capture(capture).Transaction(transaction, sequence, 20).Key(key).New(values...).Change())
+			cs.Build(modType, Table).At(commit).Capture(capture).Transaction(transaction, sequence, 20).
+				Key(key).New(values...).Change())
 	}
 	for step := range rapid.IntRange(1, 8).Draw(t, "transactions") {
 		commit = commit.Add(time.Microsecond)
@@ -81,7 +83,8 @@ func Draw(t *rapid.T, id int64) History {
 			}
 		}
 		if len(state) > 0 && rapid.IntRange(0, 4).Draw(t, "snapshot") == 0 {
-			h.Deliveries = append(h.Deliveries, cs.SnapshotChange(h.Deliveries[0].Source, Table, commit, cs.Row{key}, whole()))
+			snapshot := cs.SnapshotChange(h.Deliveries[0].Source, Table, commit, cs.Row{key}, whole())
+			h.Deliveries = append(h.Deliveries, snapshot)
 		}
 	}
 	repeats := rapid.SliceOfN(rapid.SampledFrom(h.Deliveries), 0, 5).Draw(t, "repeats")

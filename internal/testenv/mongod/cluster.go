@@ -65,7 +65,10 @@ func (c *Cluster) URI() string { return "mongodb://" + c.router.Addr() + "/" }
 
 // Shard shards "database.collection" on a hash of one field.
 func (c *Cluster) Shard(ctx context.Context, namespace, field string) error {
-	_, err := c.router.admin(ctx, bson.D{{Key: "shardCollection", Value: namespace}, {Key: "key", Value: bson.M{field: "hashed"}}})
+	_, err := c.router.admin(ctx, bson.D{
+		{Key: "shardCollection", Value: namespace},
+		{Key: "key", Value: bson.M{field: "hashed"}},
+	})
 	return err
 }
 

@@ -62,6 +62,16 @@ func (s *Server) ClearFault(ctx context.Context) error {
 	return s.failCommand(ctx, bson.E{Key: "mode", Value: "off"})
 }
 
+// FaultsStruck returns how many commands have met a fault since the server started.
+func (s *Server) FaultsStruck(ctx context.Context) (int, error) {
+	const failPoint = "failpoint.failCommand"
+	reply, err := s.admin(ctx, bson.D{{Key: "getParameter", Value: 1}, {Key: failPoint, Value: 1}})
+	if err != nil {
+		return 0, err
+	}
+	return int(reply.Lookup(failPoint, "timesEntered").AsInt64()), nil
+}
+
 func (s *Server) failCommand(ctx context.Context, settings ...bson.E) error {
 	_, err := s.admin(ctx, append(bson.D{{Key: "configureFailPoint", Value: "failCommand"}}, settings...))
 	return err

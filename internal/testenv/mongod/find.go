@@ -70,12 +70,14 @@ func (i installation) install(ctx context.Context, progress io.Writer) error {
 	if err := errors.Join(os.WriteFile(i.marker(), nil, 0o600), os.RemoveAll(string(i))); err != nil {
 		return fmt.Errorf("installing MongoDB: %w", err)
 	}
-	command := exec.CommandContext(ctx, installer,
-		"create", "--yes", "--quiet", "--prefix", string(i), "--override-channels", "--channel", "conda-forge", condaPackage)
+	command := exec.CommandContext(ctx, installer, "create", "--yes", "--quiet", "--prefix", string(i),
+		"--override-channels", "--channel", "conda-forge", condaPackage)
 	command.ExtraFiles = []*os.File{lock} // an installer that outlives us keeps the lock
 	command.WaitDelay = time.Second
-	if output, err := command.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s could not install %s: %w: %s", filepath.Base(installer), condaPackage, err, lastLines(output))
+	output, err := command.CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%s could not install %s: %w: %s",
+			filepath.Base(installer), condaPackage, err, lastLines(output))
 	}
 	if _, err := os.Stat(i.binary()); err != nil {
 		return fmt.Errorf("%s installed no mongod: %w", filepath.Base(installer), err)

@@ -18,6 +18,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/spanbeam/spanbeam/internal/testenv"
 )
 
 func must(t *testing.T, err error) {
@@ -28,6 +30,7 @@ func must(t *testing.T, err error) {
 }
 
 func TestServerSurvivesItsFaults(t *testing.T) {
+	testenv.SkipIfQuick(t)
 	ctx := t.Context()
 	s, err := Start(ctx, Options{})
 	must(t, err)
@@ -63,6 +66,7 @@ func TestServerSurvivesItsFaults(t *testing.T) {
 }
 
 func TestServerDiesWithItsParent(t *testing.T) {
+	testenv.SkipIfQuick(t)
 	if os.Getenv("MONGOD_TEST_PARENT") != "" {
 		s, err := Start(t.Context(), Options{})
 		must(t, err)
@@ -102,7 +106,8 @@ func TestFindInstallsOnceAndMendsAnInterruptedInstall(t *testing.T) {
 
 	calls := filepath.Join(tools, "calls")
 	installer := func(ending string) {
-		script := fmt.Sprintf("#!/bin/sh\necho \"$@\" >>%q\n/bin/mkdir -p \"$5/bin\"\n: >\"$5/bin/mongod\"\n%s\n", calls, ending)
+		script := fmt.Sprintf("#!/bin/sh\necho \"$@\" >>%q\n/bin/mkdir -p \"$5/bin\"\n: >\"$5/bin/mongod\"\n%s\n",
+			calls, ending)
 		must(t, os.WriteFile(filepath.Join(tools, "mamba"), []byte(script), 0o700))
 	}
 	installer("echo disk full; exit 1")

@@ -67,7 +67,8 @@ func start(ctx context.Context, binary, set string, args []string) (*Server, err
 	}
 	s := &Server{binary: binary, dir: dir, args: args, set: set}
 	for range portAttempts {
-		if s.port, err = freePort(); err == nil {
+		s.port, err = freePort()
+		if err == nil {
 			err = s.launch(ctx, true)
 		}
 		if !errors.Is(err, errPortTaken) {
@@ -135,7 +136,8 @@ func (s *Server) launch(ctx context.Context, first bool) error {
 		return err
 	}
 	if first && s.set != "" {
-		config := bson.M{"_id": s.set, "configsvr": s.set == configSet, "members": bson.A{bson.M{"_id": 0, "host": s.Addr()}}}
+		members := bson.A{bson.M{"_id": 0, "host": s.Addr()}}
+		config := bson.M{"_id": s.set, "configsvr": s.set == configSet, "members": members}
 		if _, err := s.admin(ctx, bson.D{{Key: "replSetInitiate", Value: config}}); err != nil {
 			return fmt.Errorf("starting the replica set: %w", err)
 		}
@@ -150,8 +152,8 @@ func (s *Server) arguments() []string {
 		"--setParameter", "diagnosticDataCollectionEnabled=false",
 	}
 	if s.set != "" {
-		args = append(args, "--dbpath", s.dir, "--replSet", s.set, "--oplogSize", "256", "--wiredTigerCacheSizeGB", "0.5",
-			"--setParameter", "ttlMonitorSleepSecs=1")
+		args = append(args, "--dbpath", s.dir, "--replSet", s.set, "--oplogSize", "256",
+			"--wiredTigerCacheSizeGB", "0.5", "--setParameter", "ttlMonitorSleepSecs=1")
 	}
 	return append(args, s.args...)
 }
