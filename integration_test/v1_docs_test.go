@@ -129,7 +129,8 @@ func (r *docsReader) start(line string) *process {
 	}
 	if strings.Contains(line, "ID...") {
 		// The last command listed dead letters, under a heading.
-		line = strings.Replace(line, "ID...", strings.Fields(r.last.lines()[1])[0], 1)
+		id := strings.Fields(r.last.lines()[1])[0]
+		line = strings.Replace(line, "ID...", id, 1)
 	}
 	line = strings.NewReplacer(
 		"projects/P/instances/I/databases/D", r.spanner.Database(),

@@ -10,7 +10,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/io/mongodbio"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/prism"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/runners/prism" //nolint:depguard // a peer is not spanbeam
 	"github.com/cloudspannerecosystem/spanner-change-streams-tail/changestreams"
 	"go.mongodb.org/mongo-driver/bson"
 
