@@ -1,7 +1,14 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
+# Such as "linux/amd64 darwin/arm64". The default is the targets of .goreleaser.yaml.
+PLATFORMS ?=
 DIST ?= dist
+FUZZ_TIME ?= 1m
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spanbeam
+
+GOLANGCI_LINT := $(CACHE)/tools/golangci-lint@2.12.2
+ACTIONLINT := $(CACHE)/tools/actionlint@1.7.12
+GORELEASER := $(CACHE)/tools/goreleaser@2.11.2
+GOVULNCHECK := golang.org/x/vuln/cmd/govulncheck@v1.11.0
 
 FLINK ?= 1.20
 BEAM_JAVA ?= 2.76.0
@@ -12,7 +19,7 @@ JOB_SERVER_JAR := $(CACHE)/flink/$(JOB_SERVER)-$(BEAM_JAVA).jar
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
-.PHONY: build demo test test-flink lint bench bench-quick dist
+.PHONY: build demo test-quick test test-flink fuzz lint vulncheck bench bench-quick dist
 
 build:
 	go build -o bin/spanbeam ./cmd/spanbeam
@@ -20,10 +27,14 @@ build:
 demo: build
 	@bin/spanbeam demo
 
+test-quick:
+	go test -short ./...
+
 # The tests mostly wait for clocks and servers, so more run at once than there are cores.
 test:
 	scripts/emulator.sh
 	CGO_ENABLED=1 go test -race -exec 'env CGO_ENABLED=0' -parallel 6 -timeout 15m ./...
+	cd bench && go test ./...
 
 test-flink: $(JOB_SERVER_JAR)
 	scripts/emulator.sh
@@ -32,11 +43,18 @@ test-flink: $(JOB_SERVER_JAR)
 $(JOB_SERVER_JAR):
 	mvn -q -B dependency:copy -Dartifact=org.apache.beam:$(JOB_SERVER):$(BEAM_JAVA) -DoutputDirectory="$(@D)"
 
-lint:
+fuzz:
+	scripts/fuzz.sh $(FUZZ_TIME)
+
+lint: $(GOLANGCI_LINT) $(ACTIONLINT)
+	"$(ACTIONLINT)" .github/workflows/*.yml
 	@unformatted=$$(gofmt -l .) && [ -z "$$unformatted" ] || { echo "gofmt would change: $$unformatted"; exit 1; }
 	for module in $$(find . -name go.mod -exec dirname {} \;); do \
-		(cd $$module && go mod tidy -diff && go vet ./... && golangci-lint run) || exit 1; \
+		(cd $$module && go mod tidy -diff && go vet ./... && "$(GOLANGCI_LINT)" run) || exit 1; \
 	done
+
+vulncheck:
+	go run $(GOVULNCHECK) ./...
 
 bench:
 	cd bench && go run .
@@ -44,10 +62,8 @@ bench:
 bench-quick:
 	cd bench && go run . -quick
 
-dist:
-	for platform in $(PLATFORMS); do \
-		name=spanbeam-$(VERSION)-$${platform%/*}-$${platform#*/} && mkdir -p "$(DIST)/$$name" && \
-		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -ldflags '-s -w' -o "$(DIST)/$$name/" ./cmd/spanbeam && \
-		cp -R LICENSE README.md CHANGELOG.md docs deploy "$(DIST)/$$name" && \
-		tar -czf "$(DIST)/$$name.tar.gz" -C "$(DIST)" $$name && rm -r "$(DIST)/$$name" || exit 1; \
-	done
+dist: $(GORELEASER)
+	scripts/dist.sh "$(GORELEASER)" "$(VERSION)" "$(DIST)" $(PLATFORMS)
+
+$(CACHE)/tools/%:
+	scripts/tool.sh "$@"
