@@ -47,6 +47,12 @@ func (m measured) read(scrape map[string]float64, name string) float64 {
 	return value
 }
 
+// liveBytes returns what the last garbage collection found alive. The next is due at GOGC percent above that.
+func (m measured) liveBytes(scrape map[string]float64) float64 {
+	m.t.Helper()
+	return m.read(scrape, "go_memstats_next_gc_bytes") / (1 + gcPercent/100.0)
+}
+
 // holdings is what a run keeps hold of.
 type holdings struct{ liveBytes, goroutines float64 }
 
@@ -66,8 +72,7 @@ func (m measured) held(collections int) holdings {
 			continue
 		}
 		last = m.read(scrape, finished)
-		// The next collection is due at GOGC percent above what the last one found alive.
-		liveBytes = append(liveBytes, m.read(scrape, "go_memstats_next_gc_bytes")/(1+gcPercent/100.0))
+		liveBytes = append(liveBytes, m.liveBytes(scrape))
 		goroutines = append(goroutines, m.read(scrape, "go_goroutines"))
 	}
 	slices.Sort(liveBytes)
@@ -75,13 +80,14 @@ func (m measured) held(collections int) holdings {
 }
 
 // wantFlat samples the run under load, and fails if the last third peaks well above the middle one.
-func (m measured) wantFlat(duration time.Duration) {
+func (m measured) wantFlat(duration time.Duration) (peakLiveBytes float64) {
 	const samples = 60
 	slack := map[string]float64{"process_resident_memory_bytes": 40e6, "go_goroutines": 40, "process_open_fds": 6}
 	series := map[string][]float64{}
 	for range samples {
 		time.Sleep(duration / samples)
 		scrape := m.metrics.scrape()
+		peakLiveBytes = max(peakLiveBytes, m.liveBytes(scrape))
 		for name := range slack {
 			series[name] = append(series[name], m.read(scrape, name))
 		}
@@ -96,6 +102,7 @@ func (m measured) wantFlat(duration time.Duration) {
 			m.t.Errorf("%s grows", name)
 		}
 	}
+	return peakLiveBytes
 }
 
 func TestASoakWithChurnStaysFlat(t *testing.T) {
@@ -147,15 +154,21 @@ func TestAStalledMongoDBHoldsTheReadBack(t *testing.T) {
 	spanner := simulate(t, streamtest.Config{Partitions: 4})
 	run := startMeasured(t, spanner, stored, "--ttl", "1d", "--lanes", "2")
 	before := run.held(3)
-	testenv.Check(t, server.Pause())
-	// Far more than the buffers hold is waiting throughout.
+	// Far more than the buffers hold is there at once, however slowly this machine commits it.
+	var releases []func()
+	for _, token := range spanner.Partitions() {
+		releases = append(releases, spanner.Hold(token))
+	}
 	spanner.FillShop(streamtest.Shop{}, 30_000)
+	testenv.Check(t, server.Pause())
+	for _, release := range releases {
+		release()
+	}
 	closeShop := spanner.trade(t, streamtest.Shop{Rate: 1000, ChurnEvery: time.Second})
-	run.wantFlat(*stall)
+	grown := run.wantFlat(*stall) - before.liveBytes
 	closeShop()
 	records := run.read(run.metrics.scrape(), "spanbeam_records_total")
-	grown := run.held(3).liveBytes - before.liveBytes
-	t.Logf("in the stall it read %.0f records, and its live heap grew by %.0f bytes", records, grown)
+	t.Logf("in the stall it read %.0f records, and its live heap grew by up to %.0f bytes", records, grown)
 	if records > mostRecords || grown > mostBytes {
 		t.Errorf("the read was not held back to %d records and %d bytes", mostRecords, mostBytes)
 	}
