@@ -56,7 +56,7 @@ func (r reported) Error() string { return string(r) }
 
 func (r reported) Is(target error) bool {
 	for _, known := range knownErrors {
-		if known.err == target { //nolint:errorlint // this is what errors.Is calls
+		if known.err == target {
 			return strings.Contains(string(r), target.Error())
 		}
 	}

@@ -18,11 +18,11 @@ import (
 // Local is the part of a job that cannot leave the process that has it.
 type Local struct {
 	// Stop ends the read once it is done.
-	Stop        context.Context
-	Logger      *slog.Logger
+	Stop   context.Context
+	Logger *slog.Logger
 
 	credentials *auth.Credentials
-	telemetry *telemetry.Job
+	telemetry   *telemetry.Job
 }
 
 // Process lets a job's DoFns find what they share in one process. In a worker elsewhere, they share defaults.
