@@ -5,41 +5,38 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/spanbeam/spanbeam/bench/internal/contest"
+	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/pipelines"
-	"github.com/spanbeam/spanbeam/transforms"
 )
 
 // jobOf names the job, so that it saves its position as an endless one does.
-func jobOf(stop context.Context, task contest.Task) pipelines.Job {
-	options := []transforms.Option{
-		transforms.WithName(task.Name), transforms.WithStart(task.Start), transforms.WithEnd(task.End), transforms.WithStop(stop),
+func jobOf(task protocol.Task) pipelines.Job {
+	source := sourceOf(task)
+	job := pipelines.Job{
+		Database: source.Database, Stream: source.Stream, Emulator: source.Emulator,
+		MongoURI: task.MongoURI, MongoDB: task.MongoDB, Name: task.Name,
+		Start: pipelines.Time{At: task.Start}, End: pipelines.Time{At: task.End},
+		// The first worker makes the same checks.
+		SkipChecks: true,
 	}
-	switch task.Job {
-	case contest.Log:
-		options = append(options, transforms.WithTTL(documents.ExpireAfter(contest.Lifetime)))
-	case contest.Mirror:
-		options = append(options, transforms.WithMode(documents.Mirror), transforms.WithoutBackfill())
-	default:
-		options = append(options, transforms.WithMode(documents.Mirror))
+	if task.Job == protocol.Log {
+		job.TTL = documents.ExpireAfter(protocol.Lifetime)
+	} else {
+		job.Mode, job.NoBackfill = documents.Mirror, task.Job == protocol.Mirror
 	}
-	return pipelines.Job{Source: sourceOf(task), Target: transforms.Target{URI: task.MongoURI, Database: task.MongoDB}, Options: options}
+	return job
 }
 
-func replicate(ctx context.Context, task contest.Task) (contest.Result, error) {
-	p, err := jobOf(ctx, task).Pipeline()
-	if err != nil {
-		return contest.Result{}, err
-	}
-	return contest.Result{}, pipelines.Run(context.WithoutCancel(ctx), "prism", p)
+func replicate(ctx context.Context, task protocol.Task) (protocol.Result, error) {
+	return protocol.Result{}, jobOf(task).Run(ctx)
 }
 
-func verify(ctx context.Context, task contest.Task) (contest.Result, error) {
-	found, err := jobOf(ctx, task).Verify(ctx, time.Second, func(pipelines.Difference) {})
+func verify(ctx context.Context, task protocol.Task) (protocol.Result, error) {
+	found, err := jobOf(task).Verify(ctx, time.Second, func(pipelines.Difference) {})
 	if err == nil && found.Differences > 0 {
 		err = fmt.Errorf("%d rows differ", found.Differences)
 	}
-	return contest.Result{Tally: tally.Tally{Count: found.Rows}}, err
+	return protocol.Result{Tally: tally.Tally{Count: found.Rows}}, err
 }
