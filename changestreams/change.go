@@ -125,12 +125,13 @@ func (c Change) Get(name string) Value {
 	return c.New.Get(name)
 }
 
-// Set returns a copy of c in which the column has this new value.
+// Set returns a copy of c in which the column has this new value, and no old one: that could show what the new one
+// is meant to hide.
 func (c Change) Set(name string, value Value) Change {
 	if c.Keys.index(name) >= 0 {
 		c.Keys = c.Keys.with(name, value)
 	} else {
-		c.New = c.New.with(name, value)
+		c.New, c.Old = c.New.with(name, value), c.Old.without(name)
 	}
 	return c
 }

@@ -69,7 +69,7 @@ func TestEditsCopyAndKeepTheIdentity(t *testing.T) {
 	original := parcel().Change()
 	for want, edited := range map[string]cs.Change{
 		`{"Zone":"north","Id":"8"}{"Kg":2.25,"Note":"new"}{"Kg":1}`:            original.Set("id", cs.Int64(8)),
-		`{"Zone":"north","Id":"7"}{"Kg":3,"Note":"new"}{"Kg":1}`:               original.Set("KG", cs.Float64(3)),
+		`{"Zone":"north","Id":"7"}{"Kg":3,"Note":"new"}{}`:                     original.Set("KG", cs.Float64(3)),
 		`{"Zone":"north","Id":"7"}{"Kg":2.25,"Note":"new","Big":true}{"Kg":1}`: original.Set("Big", cs.Bool(true)),
 		`{"Zone":"north","Id":"7"}{"Note":2.25}{"Note":1}`:                     original.Rename("Kg", "Note"),
 		`{"Zone":"north","Id":"7"}{"kg":2.25,"Note":"new"}{"kg":1}`:            original.Rename("Kg", "kg"),

@@ -50,6 +50,14 @@ const (
 // WholeRows reports whether an UPDATE holds every watched column, not only those written.
 func (c CaptureType) WholeRows() bool { return c == NewRow || c == NewRowAndOldValues }
 
+// ReportsAll reports whether a change of that kind holds every watched column: as new values, or for a DELETE as old.
+func (c CaptureType) ReportsAll(modType ModType) bool {
+	if modType == Delete {
+		return c == OldAndNewValues || c == NewRowAndOldValues
+	}
+	return modType == Insert || c.WholeRows()
+}
+
 // DataChangeRecord holds the changes of one transaction, table and mod type in one partition.
 type DataChangeRecord struct {
 	Source         Source

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,16 +16,22 @@ import (
 type schema []changestreams.Table
 
 // Fit returns the tables and columns that a shape keeps of those watched, or the first way in which the shape and the
-// layout do not fit them, or each other.
-func (l Layout) Fit(shape Shape, watched []changestreams.Table) (kept []changestreams.Table, err error) {
-	kept = shape.Select(watched)
-	if err := cmp.Or(shape.Validate(), l.Validate(), schema(watched).checkNames(shape)); err != nil {
+// layout do not fit them, or each other. Former tables, with former columns, may be named although they are gone.
+func (l Layout) Fit(
+	shape Shape, watched []changestreams.Table, former ...changestreams.Table,
+) ([]changestreams.Table, error) {
+	kept, known := shape.Select(watched), schema(slices.Concat(watched, former))
+	if err := cmp.Or(shape.Validate(), l.Validate(), known.checkNames(shape)); err != nil {
 		return kept, err
 	}
-	if len(kept) == 0 && len(watched) > 0 {
+	if len(known) > 0 && len(shape.Select(known)) == 0 {
 		return nil, errors.New("every table is excluded")
 	}
 	for _, rule := range l.TTL.Rules {
+		_, unwatched := schema(watched).tables(rule.Table)
+		if _, unknown := known.tables(rule.Table); unwatched != nil && unknown == nil {
+			continue // its table is gone, so it decides nothing
+		}
 		if err := schema(watched).checkRule(rule, shape); err != nil {
 			return kept, fmt.Errorf("TTL rule %q: %w", rule, err)
 		}
@@ -40,6 +47,12 @@ func (l Layout) Fit(shape Shape, watched []changestreams.Table) (kept []changest
 				"where their keys would collide: put {table} in the collection's name", owner, table.Name, name)
 		}
 		owners[name] = table.Name
+	}
+	for _, name := range slices.Sorted(maps.Keys(owners)) {
+		if other, clashes := owners[name+LiveSuffix]; clashes {
+			return kept, fmt.Errorf("the collection of table %s would have the name of the view of table %s, %s: "+
+				"add something after {table} in the collection's name", other, owners[name], name+LiveSuffix)
+		}
 	}
 	return kept, nil
 }
@@ -68,6 +81,8 @@ func (s schema) tables(name string) (schema, error) {
 		}
 	}
 	if name != "" && len(found) == 0 {
+		slices.Sort(names)
+		names = slices.Compact(names)
 		return nil, fmt.Errorf("the stream watches no table %q (it watches: %s)", name, strings.Join(names, ", "))
 	}
 	return found, nil

@@ -6,6 +6,10 @@ import "errors"
 var (
 	// ErrFenced means that a newer run has rewound or taken over the job.
 	ErrFenced = errors.New("another run has taken over this job")
+	// ErrRestored means that the saved position has gone backwards, as it does when its database is restored.
+	ErrRestored = errors.New("the saved position has gone backwards")
+	// ErrCollectionTaken means that another job keeps a collection. See pipelines.Job.Forget.
+	ErrCollectionTaken = errors.New("belongs to another job")
 	// ErrChangesGone means that the stream no longer reaches back to the job. See transforms.WithAcceptGap.
 	ErrChangesGone = errors.New("changes are gone")
 	// ErrNameTaken means that the job's name belongs to other work. See transforms.WithName.

@@ -25,7 +25,7 @@ type Rule struct {
 	Lifetime time.Duration `json:",omitempty"`
 	// ExpiryColumn is a TIMESTAMP column, or an array of which the earliest counts.
 	ExpiryColumn string `json:",omitempty"`
-	// IfNull is the lifetime from the commit where ExpiryColumn is NULL, empty or not reported.
+	// IfNull is the lifetime from the commit where ExpiryColumn is NULL or empty.
 	IfNull time.Duration `json:",omitempty"`
 }
 
@@ -177,9 +177,15 @@ func validateModType(modType changestreams.ModType) error {
 	return err
 }
 
-func (r *Rule) matches(c *changestreams.Change) bool {
-	return appliesTo(r.Table, c.Table) && appliesTo(string(r.ModType), string(c.ModType)) &&
-		(r.Column == "" || holds(columnOf(c, r.Column), r.Value))
+// matches also says whether that is known: a change may not report the rule's column.
+func (r *Rule) matches(c *changestreams.Change) (matches, known bool) {
+	if !appliesTo(r.Table, c.Table) || !appliesTo(string(r.ModType), string(c.ModType)) {
+		return false, true
+	} else if r.Column == "" {
+		return true, true
+	}
+	value := columnOf(c, r.Column)
+	return holds(value, r.Value), !value.IsAbsent() || c.CaptureType.ReportsAll(c.ModType)
 }
 
 // appliesTo treats no name as every name.
@@ -211,7 +217,11 @@ func (r *Rule) expiry(c *changestreams.Change) (time.Time, bool) {
 	if r.ExpiryColumn == "" {
 		return after(c.CommitTimestamp, r.Lifetime)
 	}
-	if at, found := earliest(columnOf(c, r.ExpiryColumn)); found {
+	value := columnOf(c, r.ExpiryColumn)
+	if value.IsAbsent() && !c.CaptureType.ReportsAll(c.ModType) {
+		return time.Time{}, false // it might hold any time
+	}
+	if at, found := earliest(value); found {
 		return at.Add(r.Lifetime), true
 	}
 	return after(c.CommitTimestamp, r.IfNull)

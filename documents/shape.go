@@ -146,7 +146,9 @@ func (s Shape) NameOf(table, column string) string {
 
 // Apply returns the change as shaped, and false if it is left out. Its identity stays the same.
 func (s Shape) Apply(c changestreams.Change) (changestreams.Change, bool) {
-	if !s.KeepsTable(c.Table) || !s.KeepsModType(c.ModType) || s.SkipTTLDeletes && c.IsTTLDelete() {
+	// The tag of a mirror's own snapshot says whether it may insert or update.
+	isKeptKind := c.Snapshot && c.TransactionTag != "" || s.KeepsModType(c.ModType)
+	if !s.KeepsTable(c.Table) || !isKeptKind || s.SkipTTLDeletes && c.IsTTLDelete() {
 		return changestreams.Change{}, false
 	}
 	if s.editsColumns() {
@@ -173,4 +175,32 @@ func (s Shape) shapeRow(table string, row changestreams.Row, isKey bool) changes
 		return row
 	}
 	return shaped
+}
+
+// Canonical returns s in one fixed spelling and order, so that equal shapes compare equal.
+func (s Shape) Canonical() Shape {
+	s.IncludeTables, s.ExcludeTables = sorted(s.IncludeTables, strings.ToLower),
+		sorted(s.ExcludeTables, strings.ToLower)
+	s.IncludeColumns = sorted(s.IncludeColumns, strings.ToLower)
+	s.ExcludeColumns = sorted(s.ExcludeColumns, strings.ToLower)
+	s.IncludeModTypes = sorted(s.IncludeModTypes, strings.ToUpper)
+	s.ExcludeModTypes = sorted(s.ExcludeModTypes, strings.ToUpper)
+	s.Renames = lowerKeys(s.Renames)
+	return s
+}
+
+func sorted[Name ~string](names []Name, respell func(string) string) (all []Name) {
+	for _, name := range names {
+		all = append(all, Name(respell(string(name))))
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+func lowerKeys[T any](byName map[string]T) map[string]T {
+	lowered := make(map[string]T, len(byName))
+	for name, value := range byName {
+		lowered[strings.ToLower(name)] = value
+	}
+	return lowered
 }

@@ -113,10 +113,14 @@ func (t TTL) Validate() error {
 	return nil
 }
 
-// Expiry returns when the change's document expires, and false if it never does.
+// Expiry returns when the change's document expires, and false if it never does. A change that does not report a
+// rule's column gets the longest lifetime that it might have had.
 func (t TTL) Expiry(c changestreams.Change) (time.Time, bool) {
 	at, expires := t.expiry(&c)
-	if epoch := time.Unix(0, 0).UTC(); expires && at.Before(epoch) {
+	if !expires {
+		return time.Time{}, false
+	}
+	if epoch := time.Unix(0, 0).UTC(); at.Before(epoch) {
 		at = epoch // Spanner's least timestamp is Go's zero time, which elsewhere means none
 	}
 	return at, expires
@@ -130,12 +134,45 @@ func (t TTL) expiry(c *changestreams.Change) (time.Time, bool) {
 			}
 		}
 	}
+	// longest is the latest expiry under the rules that might have matched, had the change reported their columns.
+	var longest time.Time
 	for i := range t.Rules {
-		if t.Rules[i].matches(c) {
-			return t.Rules[i].expiry(c)
+		rule := &t.Rules[i]
+		matches, known := rule.matches(c)
+		if known && !matches {
+			continue
 		}
+		at, expires := rule.expiry(c)
+		if !expires || known {
+			return later(at, longest), expires
+		}
+		longest = later(at, longest)
 	}
-	return after(c.CommitTimestamp, t.Lifetime)
+	at, expires := after(c.CommitTimestamp, t.Lifetime)
+	return later(at, longest), expires
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// For returns t with only the rules that can match a table's changes. If the table's columns are not known, has is nil.
+func (t TTL) For(table string, has func(column string) bool) TTL {
+	var rules []Rule
+	for _, rule := range t.Rules {
+		if !appliesTo(rule.Table, table) || has != nil && rule.Column != "" && !has(rule.Column) {
+			continue
+		}
+		if has != nil && rule.ExpiryColumn != "" && !has(rule.ExpiryColumn) {
+			rule.Lifetime, rule.ExpiryColumn, rule.IfNull = rule.IfNull, "", 0
+		}
+		rules = append(rules, rule)
+	}
+	t.Rules = rules
+	return t
 }
 
 func after(start time.Time, lifetime time.Duration) (time.Time, bool) {

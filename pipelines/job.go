@@ -38,6 +38,14 @@ type Job struct {
 	DirectedReads []string `yaml:"directed-read"`
 	// SpannerEndpoint is a `host:port` in place of spanner.googleapis.com:443.
 	SpannerEndpoint string `yaml:"spanner-endpoint"`
+	// SpannerCredentials says what an endpoint outside googleapis.com is sent: `none|google`.
+	SpannerCredentials Credentials `yaml:"spanner-credentials"`
+	// SpannerCACert is a PEM `file` of the authorities to trust for the endpoint.
+	SpannerCACert string `yaml:"spanner-ca-cert"`
+	// SpannerClientCert is a PEM `file` with the certificate for mutual TLS with the endpoint.
+	SpannerClientCert string `yaml:"spanner-client-cert"`
+	// SpannerClientKey is a PEM `file` with that certificate's key.
+	SpannerClientKey string `yaml:"spanner-client-key"`
 	// Emulator is the `host:port` of an emulator (default $SPANNER_EMULATOR_HOST).
 	Emulator string `yaml:"emulator"`
 
@@ -92,6 +100,10 @@ type Job struct {
 	NoBackfill bool `yaml:"no-backfill"`
 	// ReplayHorizon is the `duration` for which a mirror remembers a deleted row (default 35d).
 	ReplayHorizon time.Duration `yaml:"replay-horizon"`
+	// AuditRate is the number of `rows` a second that a running mirror compares with Spanner (default 200; 0 for none).
+	AuditRate *float64 `yaml:"audit-rate"`
+	// RewriteLog removes the columns that are now left out from a log's stored documents too.
+	RewriteLog bool `yaml:"rewrite-log"`
 	// MaxRate is the most `changes` that a worker writes a second.
 	MaxRate float64 `yaml:"max-rate"`
 
@@ -129,6 +141,9 @@ type Selection struct {
 
 // Runner is a Beam runner's name: "prism", "direct", "flink" or "dataflow".
 type Runner string
+
+// Credentials is "none", as Spanner Omni wants, or "google" for the Application Default Credentials.
+type Credentials string
 
 // LogFormat is "text" or "json". A job that has one, and no logger, writes its log so to standard error.
 type LogFormat string

@@ -142,13 +142,16 @@ var everyKey = map[string]string{
 	"database": "projects/p/instances/i/databases/d", "stream": "s", "start": "-15m", "end": "2027-03-04T13:00:00Z",
 	"lanes": "3", "window": "1m", "heartbeat": "200ms", "priority": "low", "database-role": "reader",
 	"directed-read": "us-east1:read-only,us-west1", "spanner-endpoint": "h:1", "emulator": "h:2",
-	"mongo-uri": "env:URI", "mongo-db": "db", "name": "007", "mode": "mirror", "collection": "x_{table}",
+	"spanner-credentials": "None", "spanner-ca-cert": "/ca.pem", "spanner-client-cert": "/c.pem",
+	"spanner-client-key": "/k.pem",
+	"mongo-uri":          "env:URI", "mongo-db": "db", "name": "007", "mode": "mirror", "collection": "x_{table}",
 	"ttl": "7d", "ttl-style": "expire-at", "ttl-rule": "table=Logs,Lvl=DEBUG:1h", "change-ttl": "true",
 	"table": "A, B", "exclude-table": "C", "mod-type": "insert,update", "exclude-mod-type": "delete",
 	"column": "A.x", "exclude-column": "y", "skip-ttl-deletes": "true", "rename": "A.x=z", "rules": "/rules.yaml",
 	"exact-timestamps": "true", "key-index": "true", "no-backfill": "true", "replay-horizon": "2d", "max-rate": "2.5",
 	"rewind": "true", "accept-gap": "true", "runner": "DirectRunner", "metrics-addr": "9090", "log-format": "json",
-	"skip-checks": "true", "verbose": "true", "staging_location": "gs://b/a,b",
+	"skip-checks": "true", "verbose": "true", "audit-rate": "0", "rewrite-log": "true",
+	"staging_location": "gs://b/a,b",
 }
 
 func TestEveryFlagIsAKeyWithTheSameValues(t *testing.T) {

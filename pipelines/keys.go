@@ -120,6 +120,9 @@ func setFromText(field reflect.Value, text string) (err error) {
 	case *float64:
 		*target, err = strconv.ParseFloat(text, 64)
 		err = notA(err, text, "a number")
+	case **float64:
+		*target = new(float64)
+		err = setFromText(field.Elem(), text)
 	case *time.Duration:
 		*target, err = ParseDuration(text)
 	case *lifetime:
@@ -137,6 +140,9 @@ func setFromText(field reflect.Value, text string) (err error) {
 	case *LogFormat:
 		*target, err = words.Parse[LogFormat]("", text, "text", "json")
 		err = notA(err, text, "text or json")
+	case *Credentials:
+		*target, err = words.Parse[Credentials]("", text, "none", "google")
+		err = notA(err, text, "none or google")
 	case *Runner:
 		*target, err = words.Parse[Runner]("", strings.TrimSuffix(strings.ToLower(text), "runner"),
 			runners.Prism, runners.Direct, runners.Flink, runners.Dataflow)

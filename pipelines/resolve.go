@@ -88,6 +88,8 @@ func (j Job) draft(now time.Time) (*settings.Draft, error) {
 	d := settings.NewDraft(transforms.Source{
 		Database: j.Database, Stream: j.Stream, Priority: j.Priority, DatabaseRole: j.DatabaseRole,
 		DirectedReads: j.DirectedReads, Endpoint: j.SpannerEndpoint, Emulator: j.Emulator,
+		NoCredentials: j.SpannerCredentials == "none", SendCredentials: j.SpannerCredentials == "google",
+		CACert: j.SpannerCACert, ClientCert: j.SpannerClientCert, ClientKey: j.SpannerClientKey,
 	}, settings.Target{URI: j.MongoURI, Database: j.MongoDB})
 	d.Read.Start, d.Read.End = j.Start.Resolve(now), j.End.Resolve(now)
 	d.Read.Lanes = cmp.Or(j.Lanes, j.runner().Lanes())
@@ -102,6 +104,7 @@ func (j Job) draft(now time.Time) (*settings.Draft, error) {
 		},
 	}
 	d.Shape, d.NoBackfill = rules.shape().With(j.shape()), j.NoBackfill
+	d.AuditRate, d.RewriteLog = *cmp.Or(j.AuditRate, &d.AuditRate), j.RewriteLog
 	switch j.LogFormat {
 	case "text":
 		d.Local.Logger = slog.New(slog.NewTextHandler(os.Stderr, nil))
@@ -207,12 +210,13 @@ func listenAddress(text string) (string, error) {
 }
 
 // bySpannersClock returns what resolve gives for Spanner's now: by our clock, an end of now could miss the last
-// commits. Wrong settings are refused before any request.
+// commits. A first start counts from then too, however long the launch takes. Wrong settings are refused before any
+// request.
 func (j Job) bySpannersClock(
-	ctx context.Context, resolve func(now time.Time) (*settings.Draft, error),
+	ctx context.Context, isLaunch bool, resolve func(now time.Time) (*settings.Draft, error),
 ) (*settings.Draft, error) {
 	d, err := resolve(time.Now())
-	if err != nil || j.SkipChecks || !j.Start.Relative && !j.End.Relative {
+	if err != nil || j.SkipChecks || !isLaunch && !j.Start.Relative && !j.End.Relative {
 		return d, err
 	}
 	job := d.Finish()
@@ -226,7 +230,12 @@ func (j Job) bySpannersClock(
 	if err != nil {
 		return nil, err
 	}
-	return resolve(now)
+	d, err = resolve(now)
+	// A template is launched again and again from one graph.
+	if err == nil && isLaunch && j.runner().Flag("template_location") == "" {
+		d.Read.LaunchedAt = now
+	}
+	return d, err
 }
 
 // openTarget is for the methods that need only MongoDB. For them the name, the database and the stream narrow a choice.

@@ -23,39 +23,9 @@ func Run(ctx context.Context, runner string, p *beam.Pipeline) error {
 	return beamcompat.Run(ctx, runner, p)
 }
 
-// Finding is the result of one check.
-type Finding struct {
-	// Subject is what was checked.
-	Subject string
-	// Detail says what was found, if all is well.
-	Detail string
-	// Warning is something that does not stop the job.
-	Warning string
-	// Err says what stops the job, and how to mend it.
-	Err error
-}
-
-// Check tests the connections, the stream, the rights, the start and the target, and changes nothing.
-// A job's first worker runs the same checks. The error is that of a job which cannot be checked at all.
-func (j Job) Check(ctx context.Context) (findings []Finding, err error) {
-	d, err := j.bySpannersClock(ctx, j.runnable)
-	if err != nil {
-		return nil, err
-	}
-	job := d.Finish()
-	defer job.Process.Release()
-	for _, finding := range controller.Check(ctx, job, false) {
-		findings = append(findings, Finding(finding))
-	}
-	if err := j.runner().ReachJobServer(); err != nil {
-		findings = append(findings, Finding{Subject: "runner", Err: err})
-	}
-	return findings, nil
-}
-
 // Replicate adds the job to a pipeline of your own, as [transforms.Replicate] does, and returns its dead letters.
 func (j Job) Replicate(ctx context.Context, s beam.Scope) (deadLetters beam.PCollection, err error) {
-	d, err := j.bySpannersClock(ctx, j.whole)
+	d, err := j.bySpannersClock(ctx, false, j.whole)
 	if err != nil {
 		return deadLetters, err
 	}
@@ -94,7 +64,7 @@ type Running struct {
 // Once ctx is done, a local job stores what it has read, saves its position and ends without an error.
 // A job elsewhere goes on until it is drained or cancelled there.
 func (j Job) Launch(ctx context.Context) (*Running, error) {
-	d, err := j.bySpannersClock(ctx, j.runnable)
+	d, err := j.bySpannersClock(ctx, true, j.runnable)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +92,7 @@ const stalledAfter = time.Minute
 func (j Job) prepare(ctx context.Context, job settings.Job, steps []settings.Step) (run func() error, err error) {
 	runner, metrics := j.runner(), job.Process.Telemetry()
 	if !j.SkipChecks {
-		findings := controller.Check(ctx, job, false)
+		findings := controller.Check(ctx, job)
 		if err := controller.FirstFailure(findings); err != nil {
 			return nil, err
 		}

@@ -78,6 +78,8 @@ func (g generator) schemaOf(t reflect.Type) *jsonschema.Schema {
 		return suggest("INSERT", "UPDATE", "DELETE")
 	case Runner:
 		return suggest("prism", "direct", "flink", "dataflow")
+	case Credentials:
+		return suggest("none", "google")
 	case LogFormat:
 		return suggest("text", "json")
 	case documents.TTL, []documents.Rule:
@@ -94,6 +96,8 @@ func (g generator) schemaOf(t reflect.Type) *jsonschema.Schema {
 	switch t.Kind() {
 	case reflect.Slice:
 		return oneOrMany(g.schemaOf(t.Elem()))
+	case reflect.Pointer:
+		return g.schemaOf(t.Elem())
 	case reflect.Struct:
 		return g.object(t)
 	default:

@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/controller"
+	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
-	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/settings"
 )
 
@@ -20,9 +21,34 @@ type Status struct {
 	// Retention is the stream's. It is zero if SpannerErr is set.
 	Retention  time.Duration
 	SpannerErr error
+	// Overtaken says that the stream no longer has the changes after the position.
+	Overtaken bool
+	// Problem says why the job could not go on as it is set up, if it could not.
+	Problem error
 
+	Tables      []TableStatus
 	Backfills   []BackfillStatus
 	DeadLetters int64
+}
+
+// TableStatus is how a job stands to one table.
+type TableStatus struct {
+	Table, Collection string
+	// State is "followed" if the table's changes are stored and nothing else is left to do. Otherwise it is "copying",
+	// "rewriting", "waiting" for a column to be added, "stale" since the job no longer chooses it, "unwatched" by the
+	// stream, or "dropped".
+	State string
+	// Pending says what the job will do once it looks again.
+	Pending []string
+	// Copied says that the table has a copy, of which so many Rows are stored.
+	Copied, CopyDone bool
+	Rows             int64
+	// ComparedAt is when the audit last ended a pass over the whole table. It is zero if it never has.
+	ComparedAt time.Time
+	// Mended counts the rows that the audit has ever mended, and Wrong those that it cannot.
+	Mended, Wrong int64
+	// NotAudited says why the table cannot be audited, if it cannot.
+	NotAudited string
 }
 
 // BackfillStatus is how far a table has been copied.
@@ -36,7 +62,12 @@ type BackfillStatus struct {
 func (s Status) Lag() time.Duration { return max(s.Now.Sub(s.Time), 0) }
 
 // RetentionLeft returns how long the job can stand still before changes are lost. It is negative once they are.
-func (s Status) RetentionLeft() time.Duration { return s.Retention - s.Lag() }
+func (s Status) RetentionLeft() time.Duration {
+	if s.Overtaken {
+		return min(s.Retention-s.Lag(), -time.Nanosecond)
+	}
+	return s.Retention - s.Lag()
+}
 
 // Statuses returns the status of the jobs that write to the job's target. Its name, database and stream narrow them
 // down if they are set.
@@ -60,36 +91,39 @@ func (j Job) Statuses(ctx context.Context) ([]Status, error) {
 			source.Stream != "" && !strings.EqualFold(source.Stream, own.Stream) {
 			continue
 		}
-		status := Status{Position: position, Now: time.Now()}
-		status.DeadLetters, err = store.CountDeadLetters(ctx, position.Job)
+		status, err := statusOf(ctx, db, job, position)
 		if err != nil {
 			return nil, err
 		}
-		backfills, err := store.Backfills(ctx, position.Job)
-		if err != nil {
-			return nil, err
-		}
-		for _, progress := range backfills {
-			if len(progress.Columns) > 0 {
-				done := progress.Done && reconcile.StillValid(progress, position.CompleteSince())
-				status.Backfills = append(status.Backfills, BackfillStatus{progress.Table, progress.Rows, done})
-			}
-		}
-		status.SpannerErr = status.askSpanner(ctx, job)
 		statuses = append(statuses, status)
 	}
 	return statuses, nil
 }
 
-func (s *Status) askSpanner(ctx context.Context, job settings.Job) error {
-	spanner, err := job.OpenSpanner(ctx)
+func statusOf(
+	ctx context.Context, db *mongodb.Database, job settings.Job, position documents.Position,
+) (Status, error) {
+	job, err := job.As(position)
 	if err != nil {
-		return err
+		return Status{}, err
 	}
-	defer spanner.Close()
-	now, err := spanner.Now(ctx)
-	if err == nil {
-		s.Now, s.Retention = now, spanner.Stream().Retention
+	// Each job has a source of its own, and so connections of its own.
+	job.Process = job.Process.Fork()
+	defer job.Process.Release()
+	found, err := controller.On(db, job).Status(ctx, position)
+	if err != nil {
+		return Status{}, err
 	}
-	return err
+	status := Status{
+		Position: position, Now: found.Now, Retention: found.Retention, SpannerErr: found.SpannerErr,
+		Overtaken: found.Overtaken, Problem: found.Problem,
+	}
+	for _, table := range found.Tables {
+		status.Tables = append(status.Tables, TableStatus(table))
+		if table.Copied {
+			status.Backfills = append(status.Backfills, BackfillStatus{table.Table, table.Rows, table.CopyDone})
+		}
+	}
+	status.DeadLetters, err = state.Of(db).CountDeadLetters(ctx, position.Job)
+	return status, err
 }

@@ -1,7 +1,9 @@
 package pipelines
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"time"
 
@@ -9,6 +11,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/controller"
 	"github.com/spanbeam/spanbeam/internal/mongodb/query"
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
 	"github.com/spanbeam/spanbeam/internal/mongodb/writer"
@@ -59,8 +62,8 @@ func (j Job) DeadLetters(ctx context.Context) iter.Seq2[StoredDeadLetter, error]
 	}
 }
 
-// ReplayDeadLetters writes dead letters again, as their job would have, and deletes those that are now stored.
-// With no ids it takes all that [Job.DeadLetters] would yield.
+// ReplayDeadLetters writes dead letters again, as their job would today, and deletes those that are now stored or that
+// it no longer wants. With no ids it takes all that [Job.DeadLetters] would yield.
 func (j Job) ReplayDeadLetters(ctx context.Context, ids ...string) (stored, stillRefused int, err error) {
 	job, db, err := j.openTarget(ctx)
 	if err != nil {
@@ -78,4 +81,23 @@ func (j Job) DeleteDeadLetters(ctx context.Context, ids ...string) (deleted int6
 	}
 	defer db.Close()
 	return state.Of(db).DeleteDeadLetters(ctx, job.Name(), ids...)
+}
+
+// Forget removes a stopped job's position, its progress and its claims to collections, so that another job may keep
+// them. Its documents and dead letters stay. It needs the job's name, or the settings that give its default name.
+func (j Job) Forget(ctx context.Context) (name string, err error) {
+	job, db, err := j.openTarget(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer db.Close()
+	if source := job.Read.Source; job.Name() == "" && (source.Database == "" || source.Stream == "") {
+		return "", refuse("%s is required, or else the job's database, stream, mode and collection", "name")
+	}
+	name = cmp.Or(job.Name(), job.DefaultName())
+	position, found, err := state.Of(db).Load(ctx, name)
+	if err != nil || !found {
+		return name, cmp.Or(err, fmt.Errorf("no job %q has saved a position in this MongoDB database", name))
+	}
+	return name, controller.On(db, job).Forget(ctx, position)
 }

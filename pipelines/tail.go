@@ -53,7 +53,7 @@ func (j Job) Tail(ctx context.Context, out io.Writer, how Tail) error {
 	if err := invalid(required("database", j.Database), required("stream", j.Stream), err); err != nil {
 		return err
 	}
-	d, err := j.bySpannersClock(ctx, func(now time.Time) (*settings.Draft, error) {
+	d, err := j.bySpannersClock(ctx, false, func(now time.Time) (*settings.Draft, error) {
 		d, err := j.draft(now)
 		if err != nil {
 			return nil, err

@@ -199,3 +199,12 @@ func WithLogger(logger *slog.Logger) CommonOption {
 func WithCredentials(credentials *auth.Credentials) ReadOption {
 	return readOption{func(d *draft) { d.Read.Source = d.Read.Source.WithCredentials(credentials) }}
 }
+
+// WithAuditRate sets how many rows a second a running mirror compares with Spanner, to find and mend what the stream
+// does not report. The default is 200, and 0 is no audit.
+func WithAuditRate(rowsPerSecond float64) Option {
+	return option(func(d *draft) { d.AuditRate = rowsPerSecond })
+}
+
+// WithLogRewrite lets a log's stored documents be rewritten, so that they lose the columns that are now left out.
+func WithLogRewrite() Option { return option(func(d *draft) { d.RewriteLog = true }) }

@@ -15,7 +15,7 @@ import (
 func checkCommand() *cobra.Command {
 	return withJob(&cobra.Command{
 		Use:   "check [the flags of run]",
-		Short: "Test whether a job would start, and change nothing",
+		Short: "Test whether a job would start, show its plan, and change nothing",
 	}, check, slices.Concat(sourceKeys, targetKeys, []string{"mode", "ttl", "start"})...)
 }
 
@@ -28,6 +28,8 @@ func check(ctx context.Context, job pipelines.Job) error {
 			verdict, text, err = "FAIL", oneLine(finding.Err), errors.New("the job would not start")
 		} else if finding.Warning != "" {
 			verdict, text = "warn", finding.Warning
+		} else if finding.Planned {
+			verdict, finding.Subject, text = "plan", "tables", finding.Subject+": "+text
 		}
 		rows = append(rows, []string{verdict, finding.Subject, text})
 	}

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/spanbeam/spanbeam/dao"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/mongodb/mongouri"
 	"github.com/spanbeam/spanbeam/internal/terminal"
@@ -28,12 +29,14 @@ func failed(err error) error {
 
 // hints name the flag that lifts each refusal. The library's errors name none.
 var hints = map[error]string{
-	documents.ErrChangesGone:    "; a job with a saved position can go on without them: run again with --accept-gap",
-	documents.ErrNameTaken:      " (--name)",
-	documents.ErrShortensTTL:    " (--change-ttl allows it)",
-	documents.ErrNoKeyIndex:     ": run the job once with --key-index",
-	documents.ErrNoDatabase:     ": name one with --mongo-db",
-	documents.ErrCannotBackfill: "; or run with --no-backfill",
+	documents.ErrChangesGone:     "; a job with a saved position can go on without them: run again with --accept-gap",
+	documents.ErrCollectionTaken: " (--name, --collection, spanbeam forget)",
+	dao.ErrEndpointCredentials:   " (--spanner-credentials none or google)",
+	documents.ErrNameTaken:       " (--name)",
+	documents.ErrShortensTTL:     " (--change-ttl allows it)",
+	documents.ErrNoKeyIndex:      ": run the job once with --key-index",
+	documents.ErrNoDatabase:      ": name one with --mongo-db",
+	documents.ErrCannotBackfill:  "; or run with --no-backfill",
 }
 
 var mongoURI = regexp.MustCompile(`(?i)mongodb(\+srv)?://(.*@)?[^\s"]*`)

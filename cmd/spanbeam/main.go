@@ -70,7 +70,7 @@ func newRoot() *cobra.Command {
 		return pflag.NormalizedName(strings.ToLower(strings.ReplaceAll(name, "_", "-")))
 	})
 	root.AddCommand(demoCommand(), runCommand(), tailCommand(), checkCommand(),
-		statusCommand(), verifyCommand(), historyCommand(), deadLettersCommand())
+		statusCommand(), verifyCommand(), repairCommand(), historyCommand(), deadLettersCommand(), forgetCommand())
 	setUpUsage(root)
 	return root
 }

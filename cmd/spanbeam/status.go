@@ -51,6 +51,9 @@ func showStatus(ctx context.Context, job pipelines.Job, asJSON bool, maxLag time
 		err = printStatuses(statuses)
 	}
 	for _, s := range statuses {
+		if s.Overtaken && maxLag != documents.Forever {
+			return fmt.Errorf("job %q cannot catch up: the stream no longer has its next changes", s.Job)
+		}
 		if s.Lag() > maxLag {
 			return fmt.Errorf("job %q is %s behind, more than --max-lag %s",
 				s.Job, terminal.Brief(s.Lag()), documents.FormatLifetime(maxLag))
@@ -67,9 +70,12 @@ func printStatuses(statuses []pipelines.Status) error {
 		if err := terminal.PrintTable(summaryRows(status)); err != nil {
 			return err
 		}
-		if len(status.Lanes) > 0 {
+		for _, rows := range [][][]string{tableRows(status), laneRows(status)} {
+			if len(rows) == 1 {
+				continue
+			}
 			fmt.Println()
-			if err := terminal.PrintTable(laneRows(status)); err != nil {
+			if err := terminal.PrintTable(rows); err != nil {
 				return err
 			}
 		}
@@ -86,14 +92,20 @@ func summaryRows(s pipelines.Status) (rows [][]string) {
 	switch {
 	case s.SpannerErr != nil:
 		add("retention", "unknown: "+oneLine(s.SpannerErr))
+	case s.Overtaken && s.Lag() < s.Retention:
+		add("retention", "OVERTAKEN: the stream was dropped and made again, so changes are lost (see --accept-gap)")
 	case s.RetentionLeft() < 0:
 		add("retention", fmt.Sprintf("OVERTAKEN %s ago: changes are lost (see --accept-gap)",
 			terminal.Brief(-s.RetentionLeft())))
 	default:
 		add("retention", terminal.Brief(s.RetentionLeft())+" left")
 	}
+	if s.Problem != nil {
+		add("problem", oneLine(s.Problem))
+	}
 	for _, gap := range s.Gaps {
-		add("gap", terminal.FormatTime(gap.From)+" to "+terminal.FormatTime(gap.To))
+		add("gap", strings.TrimSpace(
+			terminal.FormatTime(gap.From)+" to "+terminal.FormatTime(gap.To)+" "+terminal.List(gap.Tables)))
 	}
 	if len(s.Backfills) > 0 {
 		add("backfill", describeBackfill(s.Backfills))
@@ -112,9 +124,29 @@ func describeBackfill(tables []pipelines.BackfillStatus) string {
 	}
 	text := fmt.Sprintf("%d of %d tables done, %s rows", len(tables)-len(left), len(tables), humanize.Comma(rows))
 	if len(left) > 0 {
-		text += "; left: " + strings.Join(left, ", ")
+		text += "; left: " + terminal.List(left)
 	}
 	return text
+}
+
+func tableRows(s pipelines.Status) [][]string {
+	rows := [][]string{{"TABLE", "STATE", "COMPARED", "MENDED", "NOTE"}}
+	for _, table := range s.Tables {
+		compared, notes := "-", slices.Clone(table.Pending)
+		if !table.ComparedAt.IsZero() {
+			compared = terminal.Brief(max(time.Since(table.ComparedAt), 0)) + " ago"
+		}
+		if table.Wrong > 0 {
+			notes = append(notes, terminal.Count(table.Wrong, "difference")+" that the audit cannot mend: see verify")
+		}
+		if table.NotAudited != "" {
+			notes = append(notes, "not audited: "+table.NotAudited)
+		}
+		rows = append(rows, []string{
+			table.Table, table.State, compared, humanize.Comma(table.Mended), cmp.Or(strings.Join(notes, "; "), "-"),
+		})
+	}
+	return rows
 }
 
 func laneRows(s pipelines.Status) [][]string {

@@ -17,6 +17,8 @@ var knownErrors = []struct {
 	option string
 }{
 	{documents.ErrFenced, ""},
+	{documents.ErrRestored, ""},
+	{documents.ErrCollectionTaken, "pipelines.Job.Forget"},
 	{documents.ErrChangesGone, "transforms.WithAcceptGap"},
 	{documents.ErrNameTaken, "transforms.WithName"},
 	{documents.ErrShortensTTL, "transforms.WithTTLChange"},

@@ -9,7 +9,10 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
+
+	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
 func init() { beam.RegisterType(reflect.TypeFor[*Watermark]()) }
@@ -25,6 +28,7 @@ func (w *Watermark) CurrentWatermark() time.Time { return time.UnixMilli(w.milli
 type Splittable struct {
 	// watermark is a field since the direct runner panics if ProcessElement takes one. There it stays nil.
 	watermark *Watermark
+	pause     time.Duration
 }
 
 // Run calls turn once, with a context that stop ends, and tells the runner whether any work is left.
@@ -37,12 +41,14 @@ func (fn *Splittable) Run(
 		return sdf.StopProcessing(),
 			errors.New("this runner has no watermarks, and is not the direct runner as we know it")
 	}
-	joined, cancel := context.WithCancel(ctx)
+	joined, cancel := UntilStop(ctx, stop)
 	defer cancel()
-	defer context.AfterFunc(stop, cancel)()
 	var err error
 	for again := !t.IsDone(); again; again = direct && err == nil && !t.IsDone() && ctx.Err() == nil {
-		err = turn(joined)
+		fn.pause = 0
+		if err = turn(joined); err == nil && direct {
+			err = retry.Sleep(joined, fn.pause)
+		}
 		if stop.Err() != nil && (err == nil || errors.Is(err, context.Canceled)) {
 			err = nil
 			t.Finish()
@@ -53,7 +59,28 @@ func (fn *Splittable) Run(
 	if err != nil || t.IsDone() {
 		return sdf.StopProcessing(), err
 	}
-	return sdf.ResumeProcessingIn(0), nil
+	return sdf.ResumeProcessingIn(fn.pause), nil
+}
+
+// Pause has the next turn wait, without holding one of the runner's few bundles.
+func (fn *Splittable) Pause(pause time.Duration) { fn.pause = pause }
+
+// UntilStop returns a context that stop ends too.
+func UntilStop(ctx, stop context.Context) (context.Context, func()) {
+	joined, cancel := context.WithCancel(ctx)
+	detach := context.AfterFunc(stop, cancel)
+	return joined, func() {
+		detach()
+		cancel()
+	}
+}
+
+// EventTime returns a time, or the watermark if that is later, so that what is emitted at it is not late.
+func (fn *Splittable) EventTime(at time.Time) beam.EventTime {
+	if fn.watermark == nil {
+		return mtime.FromTime(at)
+	}
+	return max(mtime.FromTime(at), mtime.FromMilliseconds(fn.watermark.milliseconds.Load()))
 }
 
 // AdvanceWatermark promises that nothing earlier will be emitted.

@@ -1,30 +1,25 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
-	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/dao"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
-	"github.com/spanbeam/spanbeam/internal/mongodb/writer"
-	"github.com/spanbeam/spanbeam/internal/retry"
+	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/settings"
 )
 
-// Finding is the result of one check.
+// Finding is the result of one check, as pipelines.Finding describes it.
 type Finding struct {
-	// Subject is what was checked.
 	Subject string
-	// Detail says what was found, if all is well.
-	Detail string
-	// Warning is something that does not stop the job.
+	Detail  string
 	Warning string
-	// Err says what stops the job, and how to mend it.
-	Err error
+	Err     error
+	Planned bool
 }
 
 // FirstFailure returns the error of the first failed check.
@@ -37,99 +32,121 @@ func FirstFailure(findings []Finding) error {
 	return nil
 }
 
-// Check runs every check that those before it allow. With prepare, a job that passes also gets its collections,
-// indexes and views.
-func Check(ctx context.Context, job settings.Job, prepare bool) []Finding {
+// Check runs every check that those before it allow, and says what a start would do. It changes nothing.
+func Check(ctx context.Context, job settings.Job) []Finding {
+	job.Interactive = true
 	source, target := Finding{Subject: "stream"}, Finding{Subject: "MongoDB"}
-	c := &Controller{Job: job}
-	c.Spanner, source.Err = job.OpenSpanner(ctx)
-	if source.Err == nil {
-		defer c.Spanner.Close()
-		source.Detail = describe(c.Spanner.Stream())
-	}
-	c.DB, target.Err = mongodb.OpenAndPing(ctx, job.Target, job.Process.Telemetry())
-	if target.Err == nil {
-		defer c.DB.Close()
-		target.Detail = "connected to database " + c.DB.Name()
+	source.Detail, source.Err = settings.FromSpanner(ctx, job, describe)
+	db, err := mongodb.OpenAndPing(ctx, job.Target, job.Process.Telemetry())
+	if target.Err = err; err == nil {
+		defer db.Close()
+		target.Detail = "connected to database " + db.Name()
 	}
 	findings := []Finding{source, target}
 	if FirstFailure(findings) != nil {
 		return findings
 	}
-
-	start, err := FindStart(ctx, job, c.Spanner, c.positions())
-	tables, tablesFinding := c.checkTables(ctx)
-	findings = append(findings, Finding{Subject: "start", Detail: start.Description, Warning: start.Warning, Err: err},
-		checkCapture(job, c.Spanner.Stream()), tablesFinding)
-	sink := writer.NewSink(c.DB, job.Sink)
-	check := sink.Check
-	if prepare && FirstFailure(findings) == nil {
-		check = sink.Prepare
+	r := On(db, job).review(ctx, nil)
+	findings = append(findings, r.findings...)
+	if FirstFailure(findings) != nil || job.OneOff {
+		return findings
 	}
-	err = check(ctx, c.Spanner.Stream().Source, tables)
-	return append(findings, Finding{
-		Subject: "target", Detail: "collections, indexes and rights suit the job", Err: err,
-	})
+	for _, note := range Summarize(reconcile.Plan(r.Facts)) {
+		if note.Warning {
+			findings = append(findings, Finding{Subject: "tables", Warning: note.Tables + ": " + note.Text})
+		} else {
+			findings = append(findings, Finding{Subject: note.Tables, Detail: note.Text, Planned: true})
+		}
+	}
+	return findings
 }
 
-func describe(stream dao.StreamInfo) string {
-	mode := "immutable"
+func describe(spanner *dao.ChangeStreamDao, _ context.Context) (string, error) {
+	stream, mode := spanner.Stream(), "immutable"
 	if stream.Mutable {
 		mode = "mutable"
 	}
 	return fmt.Sprintf("%s: %s, %s key ranges, keeps %s",
-		stream.Source.Short(), stream.Dialect, mode, documents.FormatLifetime(stream.Retention))
+		stream.Source.Short(), stream.Dialect, mode, documents.FormatLifetime(stream.Retention)), nil
 }
 
-func checkCapture(job settings.Job, stream dao.StreamInfo) Finding {
-	finding := Finding{Subject: "capture", Detail: string(stream.CaptureType)}
-	switch {
-	case job.IsMirror() && job.Sink.Layout.TTL.Expires() && !stream.CaptureType.WholeRows():
-		finding.Err = fmt.Errorf("a mirror whose rows expire needs whole rows, but the stream captures %s: run %s",
-			stream.CaptureType, stream.Alter("value_capture_type", string(changestreams.NewRow)))
-	case job.IsMirror() && len(stream.Exclusions) > 0:
-		finding.Warning = fmt.Sprintf(
-			"the stream has %s, so the mirror will differ from its tables; to undo that, run %s",
-			strings.Join(stream.Exclusions, " and "), stream.Alter(stream.Exclusions[0], ""))
-	case job.IsMirror() && !job.Backfills() && !stream.CaptureType.WholeRows():
-		finding.Warning = "without a backfill, rows older than the start stay hidden even when updated; " +
-			"to have updates bring them, run " +
-			stream.Alter("value_capture_type", string(changestreams.NewRow))
+// review is what a start would find. Its survey has the position as it would be saved.
+type review struct {
+	survey
+	start    reconcile.Start
+	findings []Finding
+}
+
+// review takes the run that is to go on from the new start, if this is not a new run.
+func (c *Controller) review(ctx context.Context, running *reconcile.Run) (r review) {
+	var err error
+	if r.survey, err = c.survey(ctx); err != nil {
+		return review{findings: []Finding{{Subject: "tables", Err: err}}}
+	}
+	r.start, err = c.chooseStart(ctx, &r.survey, running)
+	r.Position = r.start.Position
+	tables := c.checkTables(ctx, &r.survey)
+	if err == nil && running == nil && !c.job.OneOff {
+		err = c.refuseRivals(ctx, r.survey)
+	}
+	r.findings = append(r.findings, Finding{
+		Subject: "start", Detail: r.start.Description, Warning: r.start.Warning, Err: err,
+	})
+
+	warnings, err := reconcile.CheckCapture(c.job, r.Catalog.Stream)
+	if len(warnings) == 0 {
+		r.findings = append(r.findings, Finding{
+			Subject: "capture", Detail: string(r.Catalog.Stream.CaptureType), Err: err,
+		})
+	}
+	for _, warning := range warnings {
+		r.findings = append(r.findings, Finding{Subject: "capture", Warning: warning})
+	}
+	err = c.sink.Collections.Check(ctx, c.sink.Specs(r.Catalog.Stream.Source, r.tables))
+	r.findings = append(r.findings, tables, Finding{
+		Subject: "target", Detail: "collections, indexes and rights suit the job", Err: err,
+	})
+	return r
+}
+
+func (c *Controller) checkTables(ctx context.Context, s *survey) Finding {
+	finding := Finding{Subject: "tables"}
+	s.tables, finding.Err = reconcile.Fit(c.job, s.Catalog, s.Records)
+	finding.Detail = fmt.Sprintf("%d of %d watched tables are kept", len(s.tables), len(s.Catalog.Tables))
+	if len(s.Catalog.Tables) == 0 {
+		finding.Warning = "the stream watches no table"
+	}
+	// Without a role, whoever may read the catalog may read every table.
+	if finding.Err != nil || !c.job.Backfills() || c.job.Read.Source.DatabaseRole == "" {
+		return finding
+	}
+	for _, table := range s.tables {
+		_, err := settings.FromSpanner(ctx, c.job, func(d *dao.ChangeStreamDao, ctx context.Context) (dao.Page, error) {
+			return d.ReadKeys(ctx, table, nil)
+		})
+		if errors.Is(err, dao.ErrDenied) {
+			finding.Err = fmt.Errorf("%w %s: %w", documents.ErrCannotBackfill, table.Name, err)
+			break
+		}
 	}
 	return finding
 }
 
-func (c *Controller) checkTables(ctx context.Context) ([]changestreams.Table, Finding) {
-	watched, err := c.Spanner.Tables(ctx)
-	finding := Finding{Subject: "tables", Err: err}
-	role := c.Job.Read.Source.DatabaseRole
-	switch {
-	case err != nil:
-		return nil, finding
-	case len(watched) == 0 && role != "":
-		finding.Warning = "role " + role + " sees none of the stream's tables, so names in the rules cannot be checked"
-		if c.Job.Backfills() {
-			finding.Err = fmt.Errorf("%w the stream's tables, since role %s sees none: GRANT SELECT ON TABLE for each",
-				documents.ErrCannotBackfill, role)
-		}
-		return nil, finding
-	case len(watched) == 0:
-		finding.Warning = "the stream watches no table"
+// refuseRivals refuses a start that is probably meant as another job than the one that its name makes it.
+func (c *Controller) refuseRivals(ctx context.Context, s survey) error {
+	if s.saved == nil {
+		positions, err := c.store.Positions(ctx)
+		return cmp.Or(err, reconcile.RefuseSecondLog(c.job, s.Catalog, positions))
 	}
-	tables, err := c.Job.Sink.Layout.Fit(c.Job.Shape, watched)
-	finding.Detail, finding.Err = fmt.Sprintf("%d of %d watched tables are kept", len(tables), len(watched)), err
-	if err != nil || !c.Job.Backfills() {
-		return tables, finding
+	earlier, err := c.job.As(*s.saved)
+	if err != nil || s.saved.Filter == c.job.Filter() ||
+		reconcile.Overlap(earlier.Shape, c.job.Shape, s.Catalog.Tables) {
+		return err
 	}
-	for _, table := range tables {
-		_, err := retry.Do(ctx, retry.StartupAttempts, dao.IsTransient, func() (dao.Page, error) {
-			return c.Spanner.ReadKeys(ctx, table, nil)
-		})
-		if errors.Is(err, dao.ErrDenied) {
-			finding.Err = fmt.Errorf("%w %s without GRANT SELECT ON TABLE: %w", documents.ErrCannotBackfill, table.Name,
-				err)
-			break
-		}
+	running, err := c.isRunning(ctx, *s.saved)
+	if running {
+		return fmt.Errorf("job %q is running, and keeps none of the changes that this one would: stop it, or %w",
+			c.job.Name(), documents.ErrNameTaken)
 	}
-	return tables, finding
+	return err
 }

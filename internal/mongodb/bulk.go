@@ -74,11 +74,16 @@ func (d *Database) Write(
 }
 
 // Replacement is an update statement that upserts, so that a miss on a taken _id is reported for that document.
-func Replacement(filter, document bson.Raw) bson.Raw {
-	start, statement := bsoncore.ReserveLength(make([]byte, 0, len(filter)+len(document)+32))
-	statement = bsoncore.AppendDocumentElement(statement, "q", filter)
-	statement = bsoncore.AppendDocumentElement(statement, "u", document)
-	return bsondoc.EndDocument(bsoncore.AppendBooleanElement(statement, "upsert", true), start)
+func Replacement(filter, document bson.Raw) bson.Raw { return statement(filter, document, true) }
+
+// UpdateOf is an update statement that replaces a document only if it is there.
+func UpdateOf(filter, document bson.Raw) bson.Raw { return statement(filter, document, false) }
+
+func statement(filter, document bson.Raw, upsert bool) bson.Raw {
+	start, dst := bsoncore.ReserveLength(make([]byte, 0, len(filter)+len(document)+32))
+	dst = bsoncore.AppendDocumentElement(dst, "q", filter)
+	dst = bsoncore.AppendDocumentElement(dst, "u", document)
+	return bsondoc.EndDocument(bsoncore.AppendBooleanElement(dst, "upsert", upsert), start)
 }
 
 // CreateTTLIndex makes a TTL index, unless the same one is there.

@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"bytes"
 	"context"
 	"iter"
 	"slices"
@@ -31,30 +32,76 @@ func FindAll[T any](ctx context.Context, collection *mongo.Collection, filter bs
 	return all, err
 }
 
-// FindByID returns the documents that a majority holds, by [bsondoc.MatchKey].
+// FindByID yields the documents that a majority holds, in no promised order, holding one reply of the server at a time.
 // A weaker read could show a write that is later rolled back, and we would skip ours.
 func (d *Database) FindByID(
 	ctx context.Context, collection string, ids []bsoncore.Value, projection bson.D,
-) (map[string]bson.Raw, error) {
-	found := make(map[string]bson.Raw, len(ids))
-	for chunk := range slices.Chunk(ids, BatchSize) {
-		start, list := bsoncore.AppendArrayStart(make([]byte, 0, len(chunk)*(len(chunk[0].Data)+8)))
-		for i, id := range chunk {
-			list = bsoncore.AppendValueElement(list, strconv.Itoa(i), id)
-		}
-		filter := ByID(Field("$in", bson.RawValue{Type: bson.TypeArray, Value: bsondoc.EndDocument(list, start)}))
-		opts := options.Find().SetBatchSize(BatchSize + 1)
-		if projection != nil {
-			opts.SetProjection(projection)
-		}
-		for document, err := range d.Scan(ctx, collection, filter, opts) {
-			if err != nil {
-				return nil, err
+) iter.Seq2[bson.Raw, error] {
+	return func(yield func(bson.Raw, error) bool) {
+		for chunk := range slices.Chunk(ids, BatchSize) {
+			opts := options.Find().SetBatchSize(BatchSize + 1)
+			if projection != nil {
+				opts.SetProjection(projection)
 			}
-			found[bsondoc.MatchKey(bsondoc.IDOf(document))] = document
+			for document, err := range d.Scan(ctx, collection, AnyID(chunk), opts) {
+				if !yield(document, err) || err != nil {
+					return
+				}
+			}
 		}
 	}
-	return found, nil
+}
+
+// AnyID is the filter on a list of ids.
+func AnyID(ids []bsoncore.Value) bson.D {
+	start, list := bsoncore.AppendArrayStart(make([]byte, 0, len(ids)*(len(ids[0].Data)+8)))
+	for i, id := range ids {
+		list = bsoncore.AppendValueElement(list, strconv.Itoa(i), id)
+	}
+	return ByID(Field("$in", bson.RawValue{Type: bson.TypeArray, Value: bsondoc.EndDocument(list, start)}))
+}
+
+// Page is documents of a collection, in order of _id.
+type Page struct {
+	Documents []bson.Raw
+	// After is where the next page starts: the last _id, in a document of its own.
+	After []byte
+	Last  bool
+}
+
+// ReadPage reads up to limit documents, and about a batch's bytes, after a page's After. Nil is the start.
+func (d *Database) ReadPage(
+	ctx context.Context, collection string, after []byte, limit int, projection bson.D,
+) (page Page, err error) {
+	order := Field(bsondoc.FieldID, 1)
+	opts := options.Find().SetHint(order).SetSort(order).SetLimit(int64(limit + 1)).SetBatchSize(int32(limit + 1))
+	if after != nil {
+		// Unlike $gt, a bound on the index passes from one type of _id to the next.
+		opts.SetMin(bson.Raw(after))
+	}
+	if projection != nil {
+		opts.SetProjection(projection)
+	}
+	err = d.Retry(ctx, func(ctx context.Context) error {
+		page = Page{After: after, Last: true}
+		size := 0
+		for document, err := range d.Scan(ctx, collection, bson.D{}, opts) {
+			if err != nil {
+				return err
+			}
+			id := bsoncore.NewDocumentBuilder().AppendValue(bsondoc.FieldID, bsondoc.IDOf(document)).Build()
+			if bytes.Equal(id, after) {
+				continue
+			}
+			page.Documents, page.After, size = append(page.Documents, document), id, size+len(document)
+			if len(page.Documents) == limit || size >= BatchBytes {
+				page.Last = false
+				break
+			}
+		}
+		return nil
+	})
+	return page, err
 }
 
 // Scan yields documents that the caller may keep.
@@ -77,28 +124,4 @@ func (d *Database) Scan(
 			yield(nil, Explain(err))
 		}
 	}
-}
-
-// ScanIDs hands over the ids of the matching documents, a batch at a time.
-func (d *Database) ScanIDs(
-	ctx context.Context, collection string, filter bson.D, visit func([]bsoncore.Value) error,
-) error {
-	var ids []bsoncore.Value
-	for document, err := range d.Scan(ctx, collection, filter,
-		options.Find().SetProjection(Field(bsondoc.FieldID, 1)).SetBatchSize(BatchSize)) {
-		if err != nil {
-			return err
-		}
-		ids = append(ids, bsondoc.IDOf(document))
-		if len(ids) == BatchSize {
-			if err := visit(ids); err != nil {
-				return err
-			}
-			ids = nil
-		}
-	}
-	if len(ids) == 0 {
-		return nil
-	}
-	return visit(ids)
 }

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +16,6 @@ import (
 	"github.com/spanbeam/spanbeam/internal/testenv/script"
 )
 
-var midnight = time.Date(2027, time.January, 1, 0, 0, 0, 0, time.UTC)
-
 // at reads a time, which scripts give as seconds after midnight.
 func at(text string) time.Time {
 	return midnight.Add(time.Duration(testenv.Must(strconv.Atoi(text))) * time.Second)
@@ -26,89 +23,139 @@ func at(text string) time.Time {
 
 func second(t time.Time) int { return int(t.Sub(midnight).Round(time.Second) / time.Second) }
 
-// world is Spanner and the target, as a script has left them.
-type world struct {
-	now, earliest time.Time
-	position      *documents.Position
-	tables        []cs.Table
-	progress      map[string]backfill.Progress
-}
-
 func TestScripts(t *testing.T) {
 	script.Run(t, "testdata/*.txt", func(t *testing.T) func(string, []string) []string {
-		w := &world{now: at("1000"), progress: map[string]backfill.Progress{}}
+		w := newWorld()
 		return func(command string, args []string) []string {
 			switch command {
-			case "now":
-				w.now = at(args[0])
-			case "stream-reaches-back-to":
-				w.earliest = at(args[0])
-			case "advance":
-				w.position.Time = at(args[0])
-			case "tables":
-				w.tables = nil
-				for _, name := range args {
-					w.tables = append(w.tables, cs.Table{Name: name, Values: []cs.ColumnType{{Name: "A"}, {Name: "B"}}})
-				}
-			case "copied":
-				progress := w.progress[args[0]]
-				progress.Since, progress.Done = w.now, true
-				w.progress[args[0]] = progress
 			case "run":
 				return w.run(args)
+			case "look":
+				return w.describeLook()
+			case "standing":
+				return w.describeStanding(args)
 			default:
-				t.Fatal("unknown command", command)
+				w.alter(command, args)
+				return nil
 			}
-			return nil
 		}
 	})
 }
 
-func (w *world) run(args []string) (out []string) {
-	job, source := settings.Job{Sink: settings.Sink{Job: "job"}}, cs.Source("db/stream")
+func (w *world) alter(command string, args []string) {
+	switch command {
+	case "now":
+		w.now = at(args[0])
+	case "stream-reaches-back-to":
+		w.earliest = at(args[0])
+	case "advance":
+		w.position.Time, w.position.SavedAt = at(args[0]), at(args[0])
+	case "table":
+		w.setTable(args[0], args[1:]...)
+	case "adding", "generated":
+		table := w.tables[args[0]]
+		*map[string]*[]string{"adding": &table.Pending, "generated": &table.Generated}[command] = args[1:]
+		w.tables[args[0]] = table
+	case "drop-table":
+		delete(w.tables, args[0])
+	case "watch", "unwatch":
+		w.unwatched[args[0]] = command == "unwatch"
+	case "stream":
+		w.stream.CaptureType, w.stream.Exclusions = cs.CaptureType(args[0]), args[1:]
+	case "drop-collection":
+		delete(w.collections, args[0])
+	case "done":
+		for name, record := range w.records {
+			if w.endRewrite(name); record.Copy.Unfinished() {
+				w.endCopy(name)
+			}
+		}
+	case "format-1":
+		// The arguments are a table, whether its backfill was done, and its columns.
+		w.position = &documents.Position{Job: "job", Source: source, Epoch: 1, Start: at("10"), Time: at("900")}
+		mark := Mark{Columns: args[2:], Range: backfill.Range{Since: at("20"), Rows: 7, Done: args[1] == "done"}}
+		w.records[args[0]], w.earlier = Table{Job: "job", Name: args[0], Mark: &mark}, &documents.Shape{}
+		w.collections[args[0]] = Collection{UUID: "old", TTL: documents.Never().String()}
+	case "restart":
+		start := Start{Position: *w.position, Now: w.now}
+		start.WhileRunning(Run{Epoch: w.position.Epoch})
+		w.position = &start.Position
+	default:
+		panic("unknown command " + command)
+	}
+}
+
+func jobOf(args []string) (settings.Job, cs.Source) {
+	job, source := settings.Job{Sink: settings.Sink{Job: "job", Keeps: true}}, source
+	job.Sink.Layout.TTL = documents.Never()
+	layout, shape := &job.Sink.Layout, &job.Shape
 	for _, arg := range args {
-		switch key, value, _ := strings.Cut(arg, "="); key {
+		key, value, _ := strings.Cut(arg, "=")
+		switches := map[string]*bool{
+			"rewind": &job.Read.Rewind, "accept-gap": &job.Read.AcceptGap, "no-backfill": &job.NoBackfill,
+			"change-ttl": &job.Sink.ChangeTTL, "rewrite-log": &job.RewriteLog,
+			"exact-timestamps": &layout.ExactTimestamps,
+		}
+		switch key {
 		case "start":
 			job.Read.Start = at(value)
 		case "end":
 			job.Read.End = at(value)
-		case "rewind":
-			job.Read.Rewind = true
-		case "accept-gap":
-			job.Read.AcceptGap = true
 		case "source":
 			source = cs.Source(value)
 		case "mirror":
-			job.Sink.Layout.Mode = documents.Mirror
+			layout.Mode = documents.Mirror
+		case "collection":
+			layout.Collection = value
+		case "ttl":
+			layout.TTL = documents.ExpireAfter(testenv.Must(documents.ParseLifetime(value)))
 		case "exclude-table":
-			job.Shape.ExcludeTables = []string{value}
+			shape.ExcludeTables = []string{value}
 		case "exclude-column":
-			job.Shape.ExcludeColumns = []string{value}
+			shape.ExcludeColumns = []string{value}
+		case "exclude-mod-type":
+			shape.ExcludeModTypes = []cs.ModType{cs.ModType(value)}
 		default:
-			panic(arg)
+			*switches[key] = true
 		}
 	}
-	start, err := ChooseStart(job, source, w.now, w.position)
-	if from, _ := start.Time(); err == nil && from.Before(w.earliest) {
-		err = start.OutOfReach(job, time.Hour)
-		start.SkipGap(w.earliest)
-	}
+	return job, source
+}
+
+func (w *world) run(args []string) []string {
+	start, err := w.start(jobOf(args))
 	if err != nil {
 		return []string{"refused: " + err.Error()}
 	}
-	w.position = &start.Position
 	from, first := start.Time()
-	out = append(out, fmt.Sprintf("reads from %d, first=%v epoch=%d gaps=%d save=%v warning=%v",
-		second(from), first, start.Position.Epoch, len(start.Position.Gaps), start.Unsaved, start.Warning != ""))
-	saved := slices.Collect(maps.Values(w.progress))
-	left, obsolete := BackfillsLeft(job, job.Shape.Select(w.tables), saved, start.Position.CompleteSince())
-	for _, progress := range left {
-		w.progress[progress.Table] = progress
-		out = append(out, fmt.Sprint("copies ", progress.Table, progress.Columns))
+	return append([]string{fmt.Sprintf("reads from %d, first=%v epoch=%d gaps=%d save=%v warning=%v",
+		second(from), first, start.Position.Epoch, len(start.Position.Gaps), start.Unsaved, start.Warning != "")},
+		w.describeLook()...)
+}
+
+func (w *world) describeLook() (out []string) {
+	steps, err := w.look()
+	if err != nil {
+		return []string{"fails: " + err.Error()}
 	}
-	for _, progress := range obsolete {
-		w.progress[progress.Table] = progress
-		out = append(out, "leaves "+progress.Table)
+	for _, step := range steps {
+		for _, text := range slices.Concat(step.Actions, step.Warnings) {
+			if c := step.Record.Copy; strings.HasPrefix(text, "copy it") {
+				text += fmt.Sprintf(" (from %d, %s, sweep=%v)", second(c.NotBefore),
+					strings.TrimPrefix(c.Policy.Tag(), "spanbeam "), c.Policy.Delete)
+			}
+			out = append(out, step.Record.Name+": "+text)
+		}
 	}
 	return out
+}
+
+// describeStanding takes a run's epoch, when it was planned, the position that it has saved, and its settings.
+func (w *world) describeStanding(args []string) []string {
+	job, _ := jobOf(args[3:])
+	run := Run{Epoch: int64(second(at(args[0]))), PlannedAt: at(args[1]), Reached: at(args[2]), Settings: job.Stored()}
+	names := map[Standing]string{
+		Current: "current", Restarted: "restarted", MustRestart: "must restart", Fenced: "fenced",
+	}
+	return []string{names[StandingOf(job, run, w.position)]}
 }

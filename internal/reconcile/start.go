@@ -3,8 +3,10 @@
 package reconcile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spanbeam/spanbeam/changestreams"
@@ -28,8 +30,14 @@ type Start struct {
 	Resumes bool
 	// Now is Spanner's clock.
 	Now time.Time
+	// Placements are the stream's, for whoever reads from the start.
+	Placements []string
 	// Description says how the start was chosen, and Warning what may be amiss with that.
 	Description, Warning string
+
+	// reached is where the job stood, if the start goes back from there for the sake of these tables.
+	reached time.Time
+	tables  []string
 }
 
 // Time returns where to read from, and whether nothing was read before it.
@@ -71,23 +79,72 @@ func resume(job settings.Job, now time.Time, saved documents.Position) Start {
 		start.Description += ", not from the given start (a rewind would go back to that)"
 	}
 	if job.Filter() != saved.Filter {
-		// Two runs that keep different changes must not move one position.
-		start.Position.Filter = job.Filter()
-		start.fenceOlderRuns()
-		start.Warning = "the job now keeps other tables or mod types than before, from its saved position on; " +
+		start.Warning = "the job now keeps other tables or mod types than before; " +
 			"if this is meant to be a second job, give it a name of its own"
+	}
+	// Two runs that store different documents must not move one position.
+	if job.Filter() != saved.Filter || job.Stored() != saved.Settings {
+		start.Position.Filter, start.Position.Settings = job.Filter(), job.Stored()
+		start.fenceOlderRuns()
 	}
 	return start
 }
 
+// GoBackForTables moves the start back to where the job left off changes that it now keeps again. A mirror is copied
+// instead, unless its rows expire: a copy cannot tell when they were committed.
+func (s *Start) GoBackForTables(job settings.Job, records []Table) {
+	for _, record := range records {
+		if !job.Shape.KeepsTable(record.Name) || job.IsMirror() &&
+			!job.Sink.Layout.TTL.For(record.Name, nil).Expires() {
+			continue
+		}
+		for modType, leftOff := range record.Applied.LeftOff {
+			if !job.Shape.KeepsModType(modType) || !leftOff.Before(cmp.Or(s.reached, s.Position.Time)) {
+				continue
+			}
+			s.reached = cmp.Or(s.reached, s.Position.Time)
+			if !slices.Contains(s.tables, record.Name) {
+				s.tables = append(s.tables, record.Name)
+			}
+			s.Position.Time = earlier(s.Position.Time, leftOff)
+			s.Position.Start = earlier(s.Position.Start, leftOff)
+		}
+	}
+	if len(s.tables) > 0 {
+		s.fenceOlderRuns()
+		s.Resumes = true
+		s.Description = fmt.Sprintf("going back to %s, where the job left off %s",
+			terminal.FormatTime(s.Position.Time), strings.Join(s.tables, ", "))
+	}
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// RaiseAbove fences a run that may have an epoch which a restored position has forgotten.
+func (s *Start) RaiseAbove(epoch int64) {
+	s.fenceOlderRuns()
+	s.Position.Epoch = max(s.Position.Epoch, epoch+1)
+}
+
+// WhileRunning makes the start one that the lanes of a run go on from, and are not fenced by.
+func (s *Start) WhileRunning(run Run) {
+	s.RaiseAbove(run.Epoch)
+	s.Position.Restart = documents.Restart{At: s.Now, From: s.Position.Time}
+}
+
 func startAfresh(
-	job settings.Job, source changestreams.Source, now time.Time, earlier documents.Position, verb string,
+	job settings.Job, source changestreams.Source, now time.Time, before documents.Position, verb string,
 ) (Start, error) {
 	at, end := job.Read.Start.UTC(), job.Read.End
 	if at.IsZero() {
-		at = now
+		at = cmp.Or(job.Read.LaunchedAt, now)
 		// An end of "now", as for one backfill, passes while the job starts.
-		if end.Before(now) && now.Sub(end) < maxClockSkew {
+		if end.Before(at) && at.Sub(end) < maxClockSkew {
 			at = end.UTC()
 		}
 	}
@@ -100,8 +157,8 @@ func startAfresh(
 			terminal.FormatTime(end))
 	}
 	start := Start{Now: now, Description: verb + terminal.FormatTime(at), Position: documents.Position{
-		Job: job.Name(), Source: source, Epoch: earlier.Epoch, Start: at, Time: at, Gaps: earlier.Gaps,
-		Filter: job.Filter(),
+		Job: job.Name(), Source: source, Epoch: before.Epoch, Start: at, Time: at, Gaps: before.Gaps,
+		Filter: job.Filter(), Settings: job.Stored(),
 	}}
 	start.fenceOlderRuns()
 	return start, nil
@@ -112,6 +169,7 @@ func (s *Start) fenceOlderRuns() {
 		s.Position.Epoch++
 	}
 	s.Unsaved = true
+	s.Position.Restart, s.Position.Stopped, s.Position.SavedAt = documents.Restart{}, false, time.Time{}
 }
 
 // OutOfReach returns why a run cannot go on whose start the stream no longer has, or nil if it may skip the gap.
@@ -134,6 +192,9 @@ func (s Start) OutOfReach(job settings.Job, retention time.Duration) error {
 // SkipGap moves the start to the earliest time that can be read, and records the span that is lost.
 func (s *Start) SkipGap(earliest time.Time) {
 	lost := documents.Gap{From: s.Position.Time, To: earliest}
+	if !earliest.After(s.reached) {
+		lost.Tables = s.tables
+	}
 	s.Position.Gaps = append(slices.Clip(s.Position.Gaps), lost)
 	s.Position.Time = earliest
 	s.fenceOlderRuns()

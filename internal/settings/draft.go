@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
@@ -31,7 +30,7 @@ type Option interface{ Apply(*Draft) }
 // NewDraft returns the defaults.
 func NewDraft(source dao.Config, target Target) *Draft {
 	read := Read{Source: source.Normalized(), Lanes: 1, Window: DefaultWindow, Heartbeat: DefaultHeartbeat}
-	return &Draft{Job: Job{Read: read, Target: target.WithoutSecrets()}}
+	return &Draft{Job: Job{Read: read, Target: target.WithoutSecrets(), AuditRate: DefaultAuditRate}}
 }
 
 // Apply applies options of package transforms.
@@ -49,6 +48,7 @@ func (d *Draft) NameJob() *Draft {
 		d.OneOff = d.OneOff || !d.Read.Start.IsZero() && !d.Read.End.IsZero()
 		d.Sink.Job = d.DefaultName()
 	}
+	d.Sink.Keeps = !d.OneOff
 	return d
 }
 
@@ -70,20 +70,4 @@ func (j Job) DefaultName() string {
 	collection := j.Sink.Layout.CollectionFor("{database}/{stream}", "{table}")
 	sum := sha256.Sum256([]byte(source.Database + "\x00" + stream + "\x00" + collection))
 	return fmt.Sprintf("%s-%s-%s-%x", path.Base(source.Database), stream, mode, sum[:3])
-}
-
-// Filter is the job's [documents.Position.Filter]. It is a stored format.
-func (j Job) Filter() string {
-	terms := slices.Concat(
-		termsOf("+", j.Shape.IncludeTables), termsOf("-", j.Shape.ExcludeTables),
-		termsOf("+mod:", j.Shape.IncludeModTypes), termsOf("-mod:", j.Shape.ExcludeModTypes))
-	slices.Sort(terms)
-	return strings.Join(slices.Compact(terms), " ")
-}
-
-func termsOf[Name ~string](prefix string, names []Name) (terms []string) {
-	for _, name := range names {
-		terms = append(terms, prefix+strings.ToLower(string(name)))
-	}
-	return terms
 }

@@ -6,12 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 
 	"cloud.google.com/go/auth"
 
 	"github.com/spanbeam/spanbeam/dao"
+	"github.com/spanbeam/spanbeam/internal/idle"
 	"github.com/spanbeam/spanbeam/internal/local"
+	"github.com/spanbeam/spanbeam/internal/retry"
 	"github.com/spanbeam/spanbeam/internal/telemetry"
 )
 
@@ -48,6 +49,9 @@ func (p Process) Telemetry() *telemetry.Job { return p.local().telemetry }
 // Stop returns a context that is done once the job should stop. In a worker elsewhere it never is.
 func (p Process) Stop() context.Context { return p.local().Stop }
 
+// Fork returns a process with the same log and credentials, and connections of its own. It must be released.
+func (p Process) Fork() Process { return hold(*p.local()) }
+
 // Release lets go of what the job had in this process.
 func (p Process) Release() { p.Ref.Release() }
 
@@ -62,19 +66,38 @@ func (j Job) OpenSpanner(ctx context.Context) (*dao.ChangeStreamDao, error) {
 	if dao.IsTransient(err) {
 		err = fmt.Errorf("cannot reach Spanner: %w", err)
 	}
-	return spanner, WithIAMHint(err, source)
+	return spanner, err
 }
 
-// WithIAMHint adds to a refusal the command that grants what a reader needs.
-func WithIAMHint(err error, source dao.Config) error {
-	if !errors.Is(err, dao.ErrDenied) {
-		return err
+type sharedSpanner struct{ *dao.ChangeStreamDao }
+
+func (s sharedSpanner) Close() { _ = s.ChangeStreamDao.Close() }
+
+var spanners idle.Shared[Process, sharedSpanner]
+
+// FromSpanner repeats a request until Spanner answers it, on a connection that the job shares in this process.
+func FromSpanner[T any](
+	ctx context.Context, job Job, request func(*dao.ChangeStreamDao, context.Context) (T, error),
+) (T, error) {
+	opened := false
+	once := func() (answer T, err error) {
+		spanner, release, err := spanners.Acquire(job.Process, func() (sharedSpanner, error) {
+			// Others may be waiting for this connection, so it must not end with one caller's context.
+			spanner, err := job.OpenSpanner(context.WithoutCancel(ctx))
+			return sharedSpanner{spanner}, err
+		})
+		if err != nil {
+			return answer, err
+		}
+		defer release()
+		opened = true
+		return request(spanner.ChangeStreamDao, ctx)
 	}
-	role, path := "databaseReader", strings.Split(source.Database, "/")
-	if source.DatabaseRole != "" {
-		role = "fineGrainedAccessUser (and again with roles/spanner.databaseRoleUser)"
+	if job.Interactive {
+		// Opening has made its own attempts.
+		return retry.Do(ctx, 2*retry.StartupAttempts, func(err error) bool {
+			return opened && dao.IsTransient(err)
+		}, once)
 	}
-	return fmt.Errorf("%w: run gcloud spanner databases add-iam-policy-binding %s "+
-		"--project=%s --instance=%s --member=MEMBER --role=roles/spanner.%s",
-		err, path[5], path[1], path[3], role)
+	return retry.UntilAvailable(ctx, job.Process.Telemetry().Spanner, dao.IsTransient, once)
 }

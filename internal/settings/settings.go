@@ -20,6 +20,7 @@ import (
 const (
 	DefaultWindow    = 2 * time.Minute
 	DefaultHeartbeat = time.Second
+	DefaultAuditRate = 200
 	MaxLanes         = 256
 
 	minHeartbeat  = 100 * time.Millisecond
@@ -38,6 +39,12 @@ type Job struct {
 	OneOff bool
 	// HasSteps says that the user's own steps stand between the shape and the sink.
 	HasSteps bool
+	// AuditRate is how many rows a second a mirror compares with Spanner. Zero is none.
+	AuditRate float64
+	// RewriteLog lets a log's stored documents lose the columns that are now left out.
+	RewriteLog bool
+	// Interactive says that someone is waiting for an answer, so that an outage of Spanner is not waited out.
+	Interactive bool
 
 	Process Process
 }
@@ -49,6 +56,8 @@ type Read struct {
 	Lanes             int
 	Window, Heartbeat time.Duration
 	Rewind, AcceptGap bool
+	// LaunchedAt is Spanner's clock at the launch, if the launcher asked. It is the "now" of a first start.
+	LaunchedAt time.Time
 }
 
 // Sink is how changes are stored. Dead letters hold it as JSON, so its fields' names there must stay.
@@ -64,6 +73,8 @@ type Sink struct {
 	KeyIndex bool `json:"KeyIndex"`
 	// MaxRate caps the changes a second in one process. Zero is no cap.
 	MaxRate float64 `json:"MaxRate"`
+	// Keeps says that the writer is a job with a saved position, which owns its collections and keeps them true.
+	Keeps bool `json:"Keeps,omitempty"`
 }
 
 // Name returns the name under which the job keeps its position and its dead letters.
@@ -121,6 +132,12 @@ func (j Job) Validate() error {
 			"leave out the end, or name the job")
 	case j.NoBackfill && !j.IsMirror():
 		return errors.New("only a mirror has a backfill to leave out")
+	case j.AuditRate < 0 || math.IsNaN(j.AuditRate) || math.IsInf(j.AuditRate, 0):
+		return errors.New("the audit's rate must be a positive number, or 0 for no audit")
+	case j.AuditRate != DefaultAuditRate && j.AuditRate != 0 && (!j.IsMirror() || j.OneOff):
+		return errors.New("only a mirror with a saved position is audited")
+	case j.RewriteLog && (j.IsMirror() || j.OneOff):
+		return errors.New("only a log with a saved position is rewritten on request: a mirror always is")
 	}
 	return cmp.Or(j.Read.Validate(), j.Target.Validate(), j.Sink.Validate(), j.Shape.Validate())
 }

@@ -7,25 +7,19 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/dao"
-	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/backfill"
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
 	"github.com/spanbeam/spanbeam/internal/controller"
-	"github.com/spanbeam/spanbeam/internal/idle"
-	"github.com/spanbeam/spanbeam/internal/mongodb"
-	"github.com/spanbeam/spanbeam/internal/mongodb/state"
-	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/settings"
 )
 
 func init() {
-	beamcompat.Register[listTablesFn]()
 	beamcompat.Register[backfillFn]()
 	beamcompat.Register[saveBackfillFn]()
 	register.Emitter2[beam.EventTime, changestreams.Change]()
@@ -34,13 +28,13 @@ func init() {
 
 // Backfill reads every watched table, and returns a PCollection<changestreams.Change> for each lane.
 func Backfill(s beam.Scope, stream *Stream) []beam.PCollection {
-	rows, _ := readTables(s, stream, &listTablesFn{Job: stream.job})
+	rows, _ := readTables(s, stream)
 	return rows
 }
 
-// backfillWithProgress stores the rows of the tables that are not done, and saves each page's progress behind them.
+// backfillWithProgress stores the rows of the copies that plans ask for, and saves their progress behind them.
 func backfillWithProgress(s beam.Scope, stream *Stream, store settings.Step) error {
-	rows, commits := readTables(s, stream, &listTablesFn{Job: stream.job, Resume: true})
+	rows, commits := readTables(s, stream)
 	var done []beam.PCollection
 	storing := s.Scope("Store")
 	steps, err := beamcompat.InspectSteps(s, func() {
@@ -54,70 +48,26 @@ func backfillWithProgress(s beam.Scope, stream *Stream, store settings.Step) err
 	return err
 }
 
-func readTables(s beam.Scope, stream *Stream, list *listTablesFn) (rows, commits []beam.PCollection) {
-	listed := beam.ParDo(s, list, stream.backfillPlan)
+func readTables(s beam.Scope, stream *Stream) (rows, commits []beam.PCollection) {
 	for lane := range stream.job.Read.Lanes {
 		s := laneScope(s, lane)
 		laneRows, laneCommits := beam.ParDo2(s, &backfillFn{Job: stream.job},
-			beam.ParDo(s, &assignLaneFn{lane}, listed))
+			beam.ParDo(s, &assignLaneFn{lane}, stream.backfillPlan))
 		rows, commits = append(rows, laneRows), append(commits, laneCommits)
 	}
 	return rows, commits
 }
 
-// listTablesFn adds to the plan the tables to read.
-type listTablesFn struct {
-	Job settings.Job
-	// Resume goes on from the progress in the job's target.
-	Resume bool
-}
+const (
+	// rangesAtOnce is how many pages a lane reads at a time.
+	rangesAtOnce = 8
+	// A lane with nothing to read looks for work this often: while others have some, and otherwise.
+	busyPoll = 200 * time.Millisecond
+	idlePoll = time.Second
+)
 
-func (fn *listTablesFn) ProcessElement(ctx context.Context, encodedPlan []byte) ([]byte, error) {
-	p, err := decodePlan(encodedPlan)
-	if err == nil {
-		p.Backfills, err = fn.list(ctx, p)
-	}
-	if err != nil {
-		return nil, beamcompat.Failure(err)
-	}
-	return json.Marshal(p)
-}
-
-func (fn *listTablesFn) list(ctx context.Context, p plan) (all []backfill.Progress, err error) {
-	if fn.Resume {
-		c, err := controller.Open(ctx, fn.Job)
-		if err != nil {
-			return nil, err
-		}
-		defer c.Close()
-		return c.BeginBackfills(ctx, p.CompleteSince, p.PlannedAt.UnixNano())
-	}
-	spanner, release, err := sharedSpanner(ctx, fn.Job)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	tables, err := spanner.Tables(ctx)
-	for _, table := range tables {
-		all = append(all, backfill.Progress{Table: table.Name})
-	}
-	return all, err
-}
-
-type openSpanner struct{ *dao.ChangeStreamDao }
-
-func (o openSpanner) Close() { _ = o.ChangeStreamDao.Close() }
-
-var spanners idle.Shared[settings.Process, openSpanner]
-
-func sharedSpanner(ctx context.Context, job settings.Job) (openSpanner, func(), error) {
-	return spanners.Acquire(job.Process, func() (openSpanner, error) {
-		spanner, err := fromSpanner(ctx, job, job.OpenSpanner)
-		return openSpanner{spanner}, err
-	})
-}
-
-// backfillFn is the splittable DoFn that reads one lane's tables, a page at a time.
+// backfillFn is the splittable DoFn that reads one lane's share of the tables. In a job that keeps its collections, it
+// lives as long as the job, and reads whatever the records say is left to copy.
 type backfillFn struct {
 	plannedFn
 	Job settings.Job
@@ -132,111 +82,148 @@ func (fn *backfillFn) ProcessElement(ctx context.Context, t *beamcompat.Tracker,
 	emitRow func(beam.EventTime, changestreams.Change), emitCommit func(beam.EventTime, pendingCommit),
 ) (sdf.ProcessContinuation, error) {
 	return fn.run(ctx, fn.Job, t, encodedPlan, func(ctx context.Context, p plan) error {
-		var tables []backfill.Progress
-		for i := p.Lane; i < len(p.Backfills); i += p.Lanes {
-			tables = append(tables, p.Backfills[i])
-		}
 		lane, err := backfill.RestoreLane(t.Current().State)
-		if err != nil || lane.Finished >= len(tables) {
-			t.Finish()
+		if err != nil {
 			return err
 		}
-		t.Attach(lane.Checkpoint)
+		turn := backfillTurn{backfillFn: fn, tracker: t, plan: p, lane: lane, emitRow: emitRow}
+		t.Attach(turn.lane.Checkpoint)
 		defer t.Detach()
-		metrics := fn.Job.Process.Telemetry()
-		for deadline := time.Now().Add(longTurn); !t.IsDone() && time.Now().Before(deadline); {
-			next := lane
-			page, progress, err := fn.readPage(ctx, &next, tables[lane.Finished])
-			if err != nil {
-				return err
-			}
-			claimed := t.Claim(func() bool {
-				lane = next
-				return lane.Finished == len(tables)
-			})
-			metrics.TablesLeft.Set(ctx, p.Lane, int64(len(tables)-next.Finished))
-			if !claimed || page.ReadTime.IsZero() {
-				continue
-			}
-			at := mtime.FromTime(page.ReadTime)
-			for _, row := range page.Rows {
-				emitRow(at, row)
-			}
-			payload, _ := json.Marshal(progress) // plain data
-			emitCommit(at, pendingCommit{Payload: payload})
-			fn.AdvanceWatermark(page.ReadTime)
-			metrics.Backfilled.Add(ctx, int64(len(page.Rows)))
+		err = turn.take(ctx)
+		if len(turn.progress) > 0 {
+			payload, _ := json.Marshal(turn.progress) // plain data
+			emitCommit(fn.EventTime(turn.readTime), pendingCommit{Payload: payload})
 		}
-		return nil
+		if err != nil {
+			return err
+		}
+		// The watermark moves on while the lane is idle too, or the other lanes' progress would never be saved.
+		now, err := settings.FromSpanner(ctx, fn.Job,
+			func(d *dao.ChangeStreamDao, _ context.Context) (time.Time, error) {
+				return d.SpannerTime(time.Now()), nil
+			})
+		fn.AdvanceWatermark(later(turn.readTime, now))
+		return err
 	})
 }
 
-// readPage moves the lane on by one step, which may give no page.
-func (fn *backfillFn) readPage(
-	ctx context.Context, lane *backfill.Lane, saved backfill.Progress,
-) (page dao.Page, progress backfill.Progress, err error) {
-	spanner, release, err := sharedSpanner(ctx, fn.Job)
+type backfillTurn struct {
+	*backfillFn
+	tracker *beamcompat.Tracker
+	plan    plan
+	lane    backfill.Lane
+	emitRow func(beam.EventTime, changestreams.Change)
+
+	// progress is that of the pages emitted, and readTime the latest at which one was read.
+	progress []backfill.Progress
+	readTime time.Time
+}
+
+func (b *backfillTurn) take(ctx context.Context) error {
+	work, err := findWork(ctx, b.Job, b.plan)
 	if err != nil {
-		return page, progress, err
+		return err
 	}
-	defer release()
-	var readErr error
-	if !lane.NeedsCatalog() {
-		page, readErr = fromSpanner(ctx, fn.Job, func(ctx context.Context) (dao.Page, error) {
-			return spanner.ReadPage(ctx, lane.Table, lane.Progress.After)
-		})
-		if readErr == nil && !page.Last {
-			return page, lane.PageRead(page.ReadTime, page.Rows, false), nil
+	metrics := b.Job.Process.Telemetry()
+	for deadline := time.Now().Add(longTurn); time.Now().Before(deadline); {
+		var tasks []backfill.Task
+		if !b.tracker.Claim(func() bool { tasks = b.lane.Assign(work.epoch, work.tasks); return false }) {
+			return nil
+		}
+		metrics.TablesLeft.Set(ctx, b.plan.Lane, int64(backfill.CountTables(tasks)))
+		if len(tasks) == 0 {
+			b.rest(ctx, work)
+			return nil
+		}
+		goOn, err := b.readPages(ctx, work, tasks[:min(len(tasks), rangesAtOnce)])
+		if errors.Is(err, dao.ErrSchemaChanged) {
+			b.Pause(idlePoll)
+			return work.replan(ctx)
+		} else if err != nil || !goOn {
+			return err
 		}
 	}
-	watched, err := fromSpanner(ctx, fn.Job, spanner.Tables)
-	var table changestreams.Table
-	for _, kept := range fn.Job.Shape.Select(watched) {
-		if kept.Name == saved.Table {
-			table = kept
-		}
-	}
-	columns := reconcile.StoredColumns(table, fn.Job.Shape)
+	return nil
+}
+
+// rest ends a lane that can get no more work, and has any other ask again later.
+func (b *backfillTurn) rest(ctx context.Context, work backfillWork) {
 	switch {
-	case err != nil:
-	case lane.NeedsCatalog():
-		lane.Begin(saved, table, columns)
-	case lane.CatalogSeen(table, columns):
-		return page, lane.PageRead(page.ReadTime, page.Rows, true), readErr
+	case !b.Job.Sink.Keeps || beamcompat.OnDirectRunner(ctx), work.isPastEnd:
+		b.tracker.Finish()
+	case work.isCopying:
+		b.Pause(busyPoll)
+	default:
+		b.Pause(idlePoll)
 	}
-	return dao.Page{}, progress, err
+}
+
+// readPages reads and emits a page of each task. It returns false if the turn must end.
+func (b *backfillTurn) readPages(ctx context.Context, work backfillWork, tasks []backfill.Task) (bool, error) {
+	pages := make([]dao.Page, len(tasks))
+	reads, readCtx := errgroup.WithContext(ctx)
+	for i, task := range tasks {
+		reads.Go(func() (err error) {
+			pages[i], err = controller.ReadPage(readCtx, b.Job, task)
+			return err
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return false, err
+	}
+	goOn := false
+	for i, page := range pages {
+		if isCurrent, err := work.isCurrent(ctx); err != nil || !isCurrent {
+			return false, err
+		}
+		var progress backfill.Progress
+		inTime := false
+		claimed := b.tracker.Claim(func() bool {
+			progress, inTime = b.lane.PageRead(tasks[i], page.ReadTime, page.Rows, page.Last)
+			return false
+		})
+		if !claimed {
+			return false, nil
+		} else if !inTime {
+			b.Pause(min(tasks[i].NotBefore.Sub(page.ReadTime), idlePoll))
+			continue
+		}
+		at := b.EventTime(page.ReadTime)
+		for _, row := range page.Rows {
+			b.emitRow(at, row)
+		}
+		b.progress, b.readTime, goOn = append(b.progress, progress), later(b.readTime, page.ReadTime), true
+		b.Job.Process.Telemetry().Backfilled.Add(ctx, int64(len(page.Rows)))
+	}
+	if goOn {
+		b.Pause(0)
+	}
+	return goOn, nil
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
 }
 
 type saveBackfillFn struct{ Job settings.Job }
 
-func (fn *saveBackfillFn) ProcessElement(ctx context.Context, payload []byte) error {
-	var progress backfill.Progress
-	if err := json.Unmarshal(payload, &progress); err != nil {
+func (fn *saveBackfillFn) ProcessElement(ctx context.Context, commit passedCommit) error {
+	var progress []backfill.Progress
+	if err := json.Unmarshal(commit.Payload, &progress); err != nil {
 		return err
 	}
-	return beamcompat.Failure(fn.save(ctx, progress))
-}
-
-func (fn *saveBackfillFn) save(ctx context.Context, progress backfill.Progress) error {
-	spanner, release, err := sharedSpanner(ctx, fn.Job)
-	if err != nil {
-		return err
+	c, err := controller.Open(ctx, fn.Job)
+	if err == nil {
+		defer c.Close()
+		err = c.SaveProgress(ctx, progress)
 	}
-	defer release()
-	db, err := mongodb.Open(ctx, fn.Job.Target, fn.Job.Process.Telemetry())
-	if err != nil {
-		return err
+	if err == nil {
+		err = untilStop(ctx, fn.Job, func(ctx context.Context, c *controller.Controller) error {
+			return c.EndCopies(ctx, progress)
+		})
 	}
-	defer db.Close()
-	if progress.Done {
-		c := controller.Controller{Job: fn.Job, Spanner: spanner.ChangeStreamDao, DB: db}
-		if err := c.Sweep(ctx, progress); err != nil {
-			return err
-		}
-	}
-	err = state.Of(db).SaveBackfill(ctx, progress)
-	if errors.Is(err, documents.ErrFenced) {
-		return nil // a newer run owns this table
-	}
-	return err
+	return beamcompat.Failure(err)
 }

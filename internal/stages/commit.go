@@ -2,6 +2,7 @@ package stages
 
 import (
 	"reflect"
+	"slices"
 	"strconv"
 	"time"
 
@@ -17,10 +18,11 @@ import (
 func init() {
 	beam.RegisterType(reflect.TypeFor[waitingCommits]())
 	register.Function2x0(discard)
-	register.Function1x1(payloadOf)
+	beamcompat.Register[passFn]()
 	beamcompat.Register[awaitFn]()
 	register.Emitter1[pendingCommit]()
 	register.Emitter1[[]byte]()
+	register.Emitter1[passedCommit]()
 }
 
 // pendingCommit is something to save once everything emitted up to its event time is stored.
@@ -28,7 +30,21 @@ type pendingCommit struct {
 	Payload []byte
 	// AtOnce is for one that claims nothing about what is stored.
 	AtOnce bool
+	// Sequence is set where a commit makes those with a lower one needless. Such commits pass about once a second.
+	Sequence int64
+	// Final is for the last of a sequence, which must not be held back.
+	Final bool
 }
+
+// passedCommit is a commit that may be saved.
+type passedCommit struct {
+	Payload []byte
+	// Previous is the payload that passed before it in its sequence.
+	Previous []byte
+}
+
+// saveEvery is a little under a second, so that a lane which reports once a second is never held back.
+const saveEvery = 900 * time.Millisecond
 
 // commitGate says what pending commits wait for.
 type commitGate struct {
@@ -60,12 +76,19 @@ func afterSinksAck[Fn *savePositionFn | *saveBackfillFn](
 		Passed: timers.InEventTime("passed"),
 	}
 	beam.ParDo0(s, save, beam.ParDo(s, await, keyed))
-	beam.ParDo0(s.Scope("Direct"), save, beam.ParDo(s, payloadOf, direct))
+	beam.ParDo0(s.Scope("Direct"), save, beam.ParDo(s, &passFn{}, direct))
 }
 
 func discard(beam.T, func(pendingCommit)) {}
 
-func payloadOf(commit pendingCommit) []byte { return commit.Payload }
+// passFn is awaitFn for the direct runner, on which a commit has passed when it gets here.
+type passFn struct{ previous []byte }
+
+func (fn *passFn) ProcessElement(commit pendingCommit) passedCommit {
+	passed := passedCommit{commit.Payload, fn.previous}
+	fn.previous = commit.Payload
+	return passed
+}
 
 func inGlobalWindow(s beam.Scope, col beam.PCollection) beam.PCollection {
 	if col.WindowingStrategy().Fn.Kind == window.GlobalWindows {
@@ -80,34 +103,70 @@ type awaitFn struct {
 	Passed  timers.EventTime
 }
 
-type waitingCommits struct{ Commits []waitingCommit }
+type waitingCommits struct {
+	Commits []waitingCommit
+	// Passed is the latest timer that has fired.
+	Passed int64
+	// Last is the last commit of a sequence to pass, and LastAt when it did, by the clock.
+	Last   pendingCommit
+	LastAt time.Time
+}
 
 type waitingCommit struct {
-	Due     int64
-	Payload []byte
+	Due    int64
+	Commit pendingCommit
+}
+
+// release emits the commits that are due.
+func (w *waitingCommits) release(now time.Time, emit func(passedCommit)) {
+	var newest pendingCommit
+	for _, waiting := range w.Commits {
+		switch commit := waiting.Commit; {
+		case waiting.Due > w.Passed:
+		case commit.Sequence == 0:
+			emit(passedCommit{Payload: commit.Payload})
+		case commit.Sequence > newest.Sequence:
+			newest = commit
+		}
+	}
+	if newest.Sequence > w.Last.Sequence && (newest.Final || now.Sub(w.LastAt).Abs() >= saveEvery) {
+		emit(passedCommit{newest.Payload, w.Last.Payload})
+		w.Last, w.LastAt = newest, now
+	}
+	w.Commits = slices.DeleteFunc(w.Commits, func(waiting waitingCommit) bool {
+		sequence := waiting.Commit.Sequence
+		return sequence == 0 && waiting.Due <= w.Passed || sequence > 0 &&
+			sequence < max(newest.Sequence, w.Last.Sequence+1)
+	})
 }
 
 // after is when the watermark has passed at. A timer at the same millisecond would fire ahead of other records in it.
 func after(at beam.EventTime) time.Time { return at.ToTime().Add(time.Millisecond) }
 
 func (fn *awaitFn) ProcessElement(
-	at beam.EventTime, sp state.Provider, tp timers.Provider, _ string, commit pendingCommit, emit func([]byte),
+	at beam.EventTime, sp state.Provider, tp timers.Provider, _ string, commit pendingCommit, emit func(passedCommit),
 ) error {
-	if commit.AtOnce {
-		emit(commit.Payload)
-		return nil
-	}
 	waiting, _, err := fn.Waiting.Read(sp)
 	if err != nil {
 		return err
 	}
-	due := after(at).Add(fn.Delay)
-	fn.Passed.Set(tp, due, timers.WithTag(strconv.FormatInt(due.UnixMilli(), 10)))
-	return fn.Waiting.Write(sp, waitingCommits{append(waiting.Commits, waitingCommit{due.UnixMilli(), commit.Payload})})
+	if commit.AtOnce {
+		waiting.release(time.Now(), emit)
+		if commit.Sequence > waiting.Last.Sequence {
+			emit(passedCommit{commit.Payload, waiting.Last.Payload})
+		}
+	} else {
+		due := after(at).Add(fn.Delay)
+		fn.Passed.Set(tp, due, timers.WithTag(strconv.FormatInt(due.UnixMilli(), 10)))
+		// Even where the watermark is past it already, a commit waits for a timer of its own.
+		waiting.Passed = min(waiting.Passed, due.UnixMilli()-1)
+		waiting.Commits = append(waiting.Commits, waitingCommit{due.UnixMilli(), commit})
+	}
+	return fn.Waiting.Write(sp, waiting)
 }
 
 func (fn *awaitFn) OnTimer(
-	sp state.Provider, _ timers.Provider, _ string, timer timers.Context, emit func([]byte),
+	sp state.Provider, _ timers.Provider, _ string, timer timers.Context, emit func(passedCommit),
 ) error {
 	passed, err := strconv.ParseInt(timer.Tag, 10, 64)
 	if err != nil {
@@ -117,13 +176,7 @@ func (fn *awaitFn) OnTimer(
 	if err != nil {
 		return err
 	}
-	var left waitingCommits
-	for _, commit := range waiting.Commits {
-		if commit.Due <= passed {
-			emit(commit.Payload)
-		} else {
-			left.Commits = append(left.Commits, commit)
-		}
-	}
-	return fn.Waiting.Write(sp, left)
+	waiting.Passed = max(waiting.Passed, passed)
+	waiting.release(time.Now(), emit)
+	return fn.Waiting.Write(sp, waiting)
 }

@@ -3,12 +3,13 @@ package stages
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
@@ -18,7 +19,6 @@ import (
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
 	"github.com/spanbeam/spanbeam/internal/idle"
 	"github.com/spanbeam/spanbeam/internal/settings"
-	"github.com/spanbeam/spanbeam/partitions"
 )
 
 func init() {
@@ -51,6 +51,8 @@ type laneOutputs struct {
 	record   func(beam.EventTime, changestreams.DataChangeRecord)
 	link     func(beam.EventTime, Link)
 	progress func(beam.EventTime, laneProgress)
+	// eventTime is that of a record with this commit time.
+	eventTime func(time.Time) beam.EventTime
 }
 
 func (fn *laneFn) CreateInitialRestriction(encodedPlan []byte) (beamcompat.Restriction, error) {
@@ -63,7 +65,7 @@ func (fn *laneFn) ProcessElement(ctx context.Context, t *beamcompat.Tracker, enc
 	emitProgress func(beam.EventTime, laneProgress),
 ) (sdf.ProcessContinuation, error) {
 	return fn.run(ctx, fn.Job, t, encodedPlan, func(ctx context.Context, p plan) error {
-		return fn.turn(ctx, t, p, laneOutputs{emitRecord, emitLink, emitProgress})
+		return fn.turn(ctx, t, p, laneOutputs{emitRecord, emitLink, emitProgress, fn.EventTime})
 	})
 }
 
@@ -81,21 +83,34 @@ func (fn *laneFn) turn(ctx context.Context, t *beamcompat.Tracker, p plan, out l
 		}
 	}()
 	// The runner may take its checkpoint before this turn reports.
-	t.Inspect(func() float64 { return open.backlog(p) })
-	t.Attach(open.lane.Checkpoint)
-	err = open.read(ctx, t, out)
+	t.Inspect(open.backlog)
+	t.Attach(open.checkpointNow)
+	restarted, err := open.read(ctx, t, out)
 	if errors.Is(err, dao.ErrPastRetention) || errors.Is(err, dao.ErrStreamGone) {
 		return fmt.Errorf("%w: the read fell behind the stream's retention, or the stream was dropped (%w)",
 			documents.ErrChangesGone, err)
 	} else if err != nil {
 		return err
 	}
-	progress := open.report(ctx, t, p)
-	out.progress(mtime.FromTime(progress.Status.Time), progress)
+	progress := open.report(ctx, t)
+	progress.Final = open.lane.Done() || fn.Job.Process.Stop().Err() != nil
+	at := fn.EventTime(progress.Status.Time)
+	if restartedAt := open.plan.RestartedAt; !restartedAt.IsZero() && at.ToTime().After(progress.Status.Time) {
+		progress.ShiftedTo = at.ToTime()
+	}
+	out.progress(at, progress)
 	fn.AdvanceWatermark(progress.Status.Time)
+	if restartedAt := open.plan.RestartedAt; !restartedAt.IsZero() {
+		// Records that are read again are older than the watermark, and take its time. It must move on, or no position
+		// would be saved meanwhile; at half speed, commit times overtake it in the end.
+		fn.AdvanceWatermark(restartedAt.Add(open.spanner.SpannerTime(time.Now()).Sub(restartedAt) / 2))
+	}
+	if restarted != nil {
+		t.Attach(func() []byte { return checkpointOf(open.plan.goBack(*restarted), nil) })
+	}
 
 	open.checkpoint = t.Detach()
-	kept = !open.lane.Done() && ctx.Err() == nil
+	kept = !open.lane.Done() && ctx.Err() == nil && restarted == nil
 	if kept {
 		idleLanes.Put(p.laneKey(), open)
 	}
@@ -111,19 +126,31 @@ func (fn *laneFn) resume(ctx context.Context, p plan, checkpoint []byte) (*openL
 		}
 		open.Close()
 	}
-	lane, err := partitions.RestoreLane(p.Plan, checkpoint)
+	p, checkpoint, err := splitCheckpoint(p, checkpoint)
 	if err != nil {
 		return nil, err
 	}
-	spanner, err := fromSpanner(ctx, fn.Job, fn.Job.OpenSpanner)
-	if err != nil {
-		return nil, err
+	return newOpenLane(ctx, fn.Job, p, checkpoint)
+}
+
+// ownPlanMark starts the checkpoint of a lane that has gone back, and so has a plan of its own. A bare checkpoint
+// starts
+// with its version.
+const ownPlanMark = 0x80
+
+func checkpointOf(p plan, lane []byte) []byte {
+	if p.RestartedAt.IsZero() {
+		return lane
 	}
-	frontier, metrics := lane.Frontier(), fn.Job.Process.Telemetry()
-	observer := laneObserver{metrics.Spanner.NewClient(), metrics.Log}
-	return &openLane{
-		spanner: spanner, metrics: metrics, observer: observer,
-		lane: lane, reader: partitions.NewReader(lane, spanner, observer), frontier: frontier,
-		measuredAt: frontier.Time,
-	}, nil
+	encoded, _ := json.Marshal(p) // plain data
+	return slices.Concat([]byte{ownPlanMark}, encoded, []byte{'\n'}, lane)
+}
+
+func splitCheckpoint(p plan, checkpoint []byte) (_ plan, lane []byte, err error) {
+	if len(checkpoint) == 0 || checkpoint[0] != ownPlanMark {
+		return p, checkpoint, nil
+	}
+	encoded, lane, _ := bytes.Cut(checkpoint[1:], []byte{'\n'})
+	p, err = decodePlan(encoded)
+	return p, lane, err
 }

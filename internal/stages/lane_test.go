@@ -33,8 +33,8 @@ func planLanes(t *testing.T, source dao.Config, read settings.Read) (lanes []wor
 	read.Lanes, read.Window = max(read.Lanes, 1), cmp.Or(read.Window, settings.DefaultWindow)
 	d.Read = read
 	job := d.Finish()
-	planned, err := (&planFn{Job: job}).ProcessElement(t.Context(), nil)
-	testenv.Check(t, err)
+	var planned []byte
+	testenv.Check(t, (&planFn{Job: job}).ProcessElement(t.Context(), nil, func(plan []byte) { planned = plan }))
 	for lane := range read.Lanes {
 		w := work{Fn: laneFn{Job: job}}
 		err := (&assignLaneFn{lane}).ProcessElement(planned, func(plan []byte) { w.Plan = plan })

@@ -11,10 +11,10 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
 
-	"github.com/spanbeam/spanbeam/dao"
-	"github.com/spanbeam/spanbeam/internal/backfill"
+	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
 	"github.com/spanbeam/spanbeam/internal/controller"
+	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/retry"
 	"github.com/spanbeam/spanbeam/internal/settings"
 	"github.com/spanbeam/spanbeam/partitions"
@@ -33,11 +33,28 @@ type plan struct {
 	partitions.Plan
 	// Run tells this run's open readers from any other's.
 	Run string
-	// Epoch and CompleteSince are the saved position's.
-	Epoch         int64
-	CompleteSince time.Time `json:"Covered"`
-	// Backfills are the tables to read. Only a backfill's plan has them.
-	Backfills []backfill.Progress `json:",omitempty"`
+	// Epoch, Settings, JobStart and Reached are the saved position's.
+	Epoch    int64
+	Settings string    `json:",omitempty"`
+	JobStart time.Time `json:",omitzero"`
+	Reached  time.Time `json:",omitzero"`
+	// RestartedAt is set if the job has gone back while it ran. The lane then reads by a plan of its own making.
+	RestartedAt time.Time `json:",omitzero"`
+}
+
+func (p plan) run() reconcile.Run {
+	return reconcile.Run{
+		Epoch: p.Epoch, PlannedAt: p.PlannedAt, Settings: p.Settings, JobStart: p.JobStart, Reached: p.Reached,
+	}
+}
+
+// goBack returns the plan by which to follow a position that was restarted.
+func (p plan) goBack(saved documents.Position) plan {
+	p.Epoch, p.Settings, p.JobStart = saved.Epoch, saved.Settings, saved.Start
+	p.PlannedAt, p.RestartedAt = saved.Restart.At, saved.Restart.At
+	saved.Time, p.Reached = saved.Restart.From, saved.Restart.From
+	p.Start, p.FirstStart = reconcile.Start{Position: saved}.Time()
+	return p
 }
 
 func decodePlan(encoded []byte) (p plan, err error) {
@@ -55,55 +72,67 @@ type planFn struct {
 	Job settings.Job
 	// Store is nil if no position is saved.
 	Store *encodedStore
-	// Prepare repeats the launcher's checks, since a worker's network and credentials may differ, and makes the
-	// collections.
+	// Prepare repeats the launcher's checks, since a worker's network and credentials may differ, and applies the plan
+	// of a whole job.
 	Prepare bool
 }
 
-func (fn *planFn) ProcessElement(ctx context.Context, _ []byte) ([]byte, error) {
+// ProcessElement emits nothing if the job is stopped while it starts.
+func (fn *planFn) ProcessElement(ctx context.Context, _ []byte, emit func([]byte)) error {
+	stop := fn.Job.Process.Stop()
+	ctx, cancel := beamcompat.UntilStop(ctx, stop)
+	defer cancel()
 	p, err := fn.plan(ctx)
-	if err != nil {
-		return nil, beamcompat.Failure(err)
+	if stop.Err() != nil {
+		return nil
+	} else if err != nil {
+		return beamcompat.Failure(err)
 	}
-	return json.Marshal(p)
+	encoded, err := json.Marshal(p)
+	emit(encoded)
+	return err
 }
 
 func (fn *planFn) plan(ctx context.Context) (plan, error) {
+	start, err := fn.start(ctx)
+	if err != nil {
+		return plan{}, err
+	}
+	read, position := fn.Job.Read, start.Position
+	p := plan{
+		Version: planVersion, Run: rand.Text(), Epoch: position.Epoch, Settings: position.Settings,
+		JobStart: position.Start,
+		Plan: partitions.Plan{
+			End: read.End, PlannedAt: start.Now, Window: read.Window, Heartbeat: read.Heartbeat,
+			Placements: start.Placements, Lanes: beamcompat.LanesThatRun(ctx, read.Lanes),
+		},
+	}
+	p.Reached = position.Time
+	p.Start, p.FirstStart = start.Time()
+	fn.Job.Process.Telemetry().Start.Set(ctx, 0, p.Start.UnixMilli())
+	// A backfill must not read a row before the stream's start, or a change in between would be missed.
+	return p, retry.Sleep(ctx, p.Start.Sub(start.Now))
+}
+
+func (fn *planFn) start(ctx context.Context) (reconcile.Start, error) {
 	if fn.Prepare {
-		if err := controller.FirstFailure(controller.Check(ctx, fn.Job, true)); err != nil {
-			return plan{}, err
+		c, err := controller.Open(ctx, fn.Job)
+		if err != nil {
+			return reconcile.Start{}, err
 		}
+		defer c.Close()
+		return c.Begin(ctx)
 	}
 	store, err := fn.Store.decode(fn.Job.Process)
 	if err != nil {
-		return plan{}, err
+		return reconcile.Start{}, err
 	}
-	spanner, err := fn.Job.OpenSpanner(ctx)
-	if err != nil {
-		return plan{}, err
+	start, err := controller.FindStart(ctx, fn.Job, store)
+	if err != nil || store == nil {
+		return start, err
 	}
-	defer spanner.Close()
-	start, err := controller.FindStart(ctx, fn.Job, spanner, store)
-	if err != nil {
-		return plan{}, err
-	}
-	read, metrics := fn.Job.Read, fn.Job.Process.Telemetry()
-	if store != nil {
-		if err := controller.SaveStart(ctx, start, store); err != nil {
-			return plan{}, err
-		}
-		metrics.Log.Info(start.Description, "job", fn.Job.Name())
-	}
-
-	p := plan{Version: planVersion, Run: rand.Text(), Epoch: start.Position.Epoch, Plan: partitions.Plan{
-		End: read.End, PlannedAt: start.Now, Window: read.Window, Heartbeat: read.Heartbeat,
-		Placements: spanner.Stream().Placements, Lanes: beamcompat.LanesThatRun(ctx, read.Lanes),
-	}}
-	p.CompleteSince = start.Position.CompleteSince()
-	p.Start, p.FirstStart = start.Time()
-	metrics.Start.Set(ctx, 0, p.Start.UnixMilli())
-	// A backfill must not read a row before the stream's start, or a change in between would be missed.
-	return p, retry.Sleep(ctx, p.Start.Sub(start.Now))
+	fn.Job.Process.Telemetry().Log.Info(start.Description, "job", fn.Job.Name())
+	return start, controller.SaveStart(ctx, start, store)
 }
 
 // assignLaneFn gives each lane an element of its own, since Flink places work by element.
@@ -139,10 +168,4 @@ func (fn *plannedFn) run(
 	}
 	next, err := fn.Run(ctx, job.Process.Stop(), t, func(ctx context.Context) error { return turn(ctx, p) })
 	return next, beamcompat.Failure(err)
-}
-
-// fromSpanner repeats a request until Spanner answers it.
-func fromSpanner[T any](ctx context.Context, job settings.Job, request func(context.Context) (T, error)) (T, error) {
-	outage := job.Process.Telemetry().Spanner
-	return retry.UntilAvailable(ctx, outage, dao.IsTransient, func() (T, error) { return request(ctx) })
 }

@@ -9,11 +9,14 @@ import (
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/graph/mtime"
 
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
+	"github.com/spanbeam/spanbeam/internal/controller"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
+	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/settings"
 	"github.com/spanbeam/spanbeam/internal/telemetry"
 )
@@ -56,7 +59,7 @@ func resumable(
 			beam.ParDo(s, &pendingPositionFn{Job: plan.Job.Name(), Rounding: steps.Window}, progress))
 	}
 	gate := commitGate{done: done, stepsBuffer: steps.Buffer}
-	afterSinksAck(s, commits, gate, &savePositionFn{Store: plan.Store, Process: plan.Job.Process})
+	afterSinksAck(s, commits, gate, &savePositionFn{Store: plan.Store, Job: plan.Job})
 	return nil
 }
 
@@ -65,39 +68,86 @@ type pendingPositionFn struct {
 	Rounding time.Duration
 }
 
-func (fn *pendingPositionFn) ProcessElement(p streamProgress) (pendingCommit, error) {
+// pendingPosition is the payload of a commit.
+type pendingPosition struct {
+	Position documents.Position
+	Run      reconcile.Run
+}
+
+func (fn *pendingPositionFn) ProcessElement(
+	at beam.EventTime, p streamProgress,
+) (beam.EventTime, pendingCommit, error) {
 	if p.Stalled {
 		// The watermark is stalled too, so this cannot wait for it, and must move no position.
 		p.Time = time.Time{}
-	} else if fn.Rounding > 0 {
+	} else if fn.Rounding > 0 && !p.Time.IsZero() {
 		p.Time = p.Time.Add(-time.Duration(p.Time.UnixNano()) % fn.Rounding)
 	}
-	payload, err := json.Marshal(documents.Position{Job: fn.Job, Epoch: p.Epoch, Time: p.Time, Lanes: p.Lanes})
-	return pendingCommit{Payload: payload, AtOnce: p.Stalled}, err
+	if !p.ShiftedTo.IsZero() {
+		at = max(at, mtime.FromTime(p.ShiftedTo.Add(fn.Rounding)))
+	}
+	position := documents.Position{Job: fn.Job, Epoch: p.Run.Epoch, Time: p.Time, Lanes: p.Lanes, Stopped: p.Final}
+	payload, err := json.Marshal(pendingPosition{position, p.Run})
+	return at, pendingCommit{Payload: payload, AtOnce: p.Stalled, Sequence: p.Sequence, Final: p.Final}, err
 }
 
 type savePositionFn struct {
-	Store   *encodedStore
-	Process settings.Process
+	Store *encodedStore
+	Job   settings.Job
 
 	store documents.PositionStore
 }
 
 func (fn *savePositionFn) Setup() (err error) {
-	fn.store, err = fn.Store.decode(fn.Process)
+	fn.store, err = fn.Store.decode(fn.Job.Process)
 	return beamcompat.Failure(err)
 }
 
-func (fn *savePositionFn) ProcessElement(ctx context.Context, payload []byte) error {
-	var position documents.Position
-	if err := json.Unmarshal(payload, &position); err != nil {
+func (fn *savePositionFn) ProcessElement(ctx context.Context, commit passedCommit) error {
+	var pending, previous pendingPosition
+	if err := json.Unmarshal(commit.Payload, &pending); err != nil {
 		return err
 	}
-	if err := fn.store.Advance(ctx, position); err != nil {
-		return beamcompat.Failure(fmt.Errorf("saving the position of job %q: %w", position.Job, err))
+	if json.Unmarshal(commit.Previous, &previous) == nil && previous.Run.Epoch == pending.Run.Epoch {
+		pending.Run.Reached = later(pending.Run.Reached, previous.Position.Time)
 	}
-	if !position.Time.IsZero() {
-		fn.Process.Telemetry().Position.Set(ctx, 0, position.Time.UnixMilli())
+	pending.Position.Previous = pending.Run.Reached
+	if err := fn.save(ctx, pending); err != nil {
+		return beamcompat.Failure(fmt.Errorf("saving the position of job %q: %w", pending.Position.Job, err))
+	}
+	return nil
+}
+
+func (fn *savePositionFn) save(ctx context.Context, pending pendingPosition) error {
+	position, job := pending.Position, fn.Job
+	err := fn.store.Advance(ctx, position)
+	if job.Sink.Keeps && (errors.Is(err, documents.ErrFenced) || errors.Is(err, documents.ErrRestored)) {
+		return controller.Recover(ctx, job, pending.Run)
+	}
+	if err != nil || position.Time.IsZero() {
+		return err
+	}
+	job.Process.Telemetry().Position.Set(ctx, 0, position.Time.UnixMilli())
+	if !job.Sink.Keeps || !position.Stopped || job.Read.End.IsZero() {
+		return nil
+	}
+	// A bounded job must not end with its plan half done.
+	return untilStop(ctx, job, func(ctx context.Context, c *controller.Controller) error {
+		return c.Finish(ctx, position.Epoch)
+	})
+}
+
+// untilStop does work that the next run takes up again if the job is stopped first.
+func untilStop(ctx context.Context, job settings.Job, work func(context.Context, *controller.Controller) error) error {
+	ctx, cancel := beamcompat.UntilStop(ctx, job.Process.Stop())
+	defer cancel()
+	c, err := controller.Open(ctx, job)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	if err := work(ctx, c); job.Process.Stop().Err() == nil {
+		return err
 	}
 	return nil
 }

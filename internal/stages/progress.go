@@ -12,6 +12,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
+	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/terminal"
 	"github.com/spanbeam/spanbeam/partitions"
 )
@@ -30,10 +31,14 @@ const stallReportEvery = 3 * time.Second
 
 // laneProgress ends each turn of a lane. Its event time is the lane's frontier.
 type laneProgress struct {
-	Epoch   int64
+	Run     reconcile.Run
 	Lanes   int
 	Status  documents.LaneStatus
 	Digests []partitions.Digest
+	// ShiftedTo is the latest event time that the lane has given a record in place of its commit time, if it has.
+	ShiftedTo time.Time
+	// Final says that the lane has ended.
+	Final bool
 }
 
 // streamProgress says that every change before Time was emitted. Its event time is no earlier than Time.
@@ -41,10 +46,15 @@ type laneProgress struct {
 // The watermark cannot stand in for it: on a stop or a drain that jumps to infinity.
 type streamProgress struct {
 	Time  time.Time
-	Epoch int64
+	Run   reconcile.Run
 	Lanes []documents.LaneStatus
+	// Sequence rises with each one.
+	Sequence int64
 	// Stalled says that Time has not risen, and only Lanes is new.
 	Stalled bool
+	// ShiftedTo is the latest of the lanes', and Final says that all have ended.
+	ShiftedTo time.Time
+	Final     bool
 }
 
 // trackProgress joins the lanes' progress into PCollection<streamProgress>s, one of which stays empty.
@@ -55,7 +65,9 @@ func trackProgress(s beam.Scope, lanes []beam.PCollection) []beam.PCollection {
 }
 
 func progressOfOnlyLane(lane laneProgress) streamProgress {
-	return streamProgress{Time: lane.Status.Time, Epoch: lane.Epoch, Lanes: []documents.LaneStatus{lane.Status}}
+	return streamProgress{
+		Time: lane.Status.Time, Run: lane.Run, Lanes: []documents.LaneStatus{lane.Status}, Final: lane.Final,
+	}
 }
 
 // progressFn emits the least of the lanes' frontiers whenever that rises, and now and then while it does not.
@@ -66,17 +78,22 @@ type progressFn struct {
 
 func (fn *progressFn) ProcessElement(p state.Provider, _ string, report laneProgress, emit func(streamProgress)) error {
 	reports, _, err := fn.Reports.Read(p)
-	if err != nil {
+	if err != nil || report.Run.Epoch < reports.Epoch {
 		return err
+	}
+	if report.Run.Epoch > reports.Epoch {
+		reports = laneReports{Epoch: report.Run.Epoch, Sequence: reports.Sequence}
 	}
 	before := reports.Least
 	if err := reports.add(report); err != nil {
 		return beamcompat.Failure(err)
 	}
-	rose := reports.Least.After(before)
-	if rose || !before.IsZero() && time.Since(fn.emitted) > stallReportEvery {
+	rose, final := reports.Least.After(before), !slices.Contains(reports.Final, false)
+	if rose || final || !before.IsZero() && time.Since(fn.emitted) > stallReportEvery {
+		reports.Sequence++
 		emit(streamProgress{
-			Time: reports.Least, Epoch: report.Epoch, Lanes: slices.Clone(reports.Lanes), Stalled: !rose,
+			Time: reports.Least, Run: report.Run, Lanes: slices.Clone(reports.Lanes), Sequence: reports.Sequence,
+			Stalled: !rose && !final, ShiftedTo: reports.ShiftedTo, Final: final,
 		})
 		fn.emitted = time.Now()
 	}
@@ -85,14 +102,21 @@ func (fn *progressFn) ProcessElement(p state.Provider, _ string, report laneProg
 
 // laneReports is what this run's lanes have said. Another run's would not do: it dealt the partitions differently.
 type laneReports struct {
-	Lanes   []documents.LaneStatus
-	Least   time.Time
-	Digests []partitions.Digest
+	Epoch, Sequence int64
+	ShiftedTo       time.Time
+	Lanes           []documents.LaneStatus
+	Final           []bool
+	Least           time.Time
+	Digests         []partitions.Digest
 }
 
 func (r *laneReports) add(report laneProgress) error {
-	if r.Lanes == nil {
-		r.Lanes = make([]documents.LaneStatus, report.Lanes)
+	if len(r.Lanes) == 0 {
+		r.Lanes, r.Final = make([]documents.LaneStatus, report.Lanes), make([]bool, report.Lanes)
+	}
+	r.Final[report.Status.Lane] = r.Final[report.Status.Lane] || report.Final
+	if report.ShiftedTo.After(r.ShiftedTo) {
+		r.ShiftedTo = report.ShiftedTo
 	}
 	if lane := &r.Lanes[report.Status.Lane]; !report.Status.Time.Before(lane.Time) {
 		*lane = report.Status

@@ -1,6 +1,7 @@
 package stages
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -52,4 +53,27 @@ func TestLanesThatWereToldOfDifferentPartitionsFail(t *testing.T) {
 		!strings.Contains(err.Error(), "different partitions") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestOnlyTheNewestDuePositionPassesAndAboutOnceASecond(t *testing.T) {
+	var waiting waitingCommits
+	var passed []string
+	step := func(millisecond int64, final bool) {
+		commit := pendingCommit{Payload: fmt.Append(nil, millisecond), Sequence: millisecond, Final: final}
+		waiting.Commits = append(waiting.Commits, waitingCommit{millisecond, commit})
+		// The sinks are 150 ms behind, until the end.
+		if waiting.Passed = millisecond - 150; final {
+			waiting.Passed = millisecond
+		}
+		waiting.release(time.UnixMilli(millisecond), func(c passedCommit) {
+			passed = append(passed, fmt.Sprintf("%s after %s", c.Payload, c.Previous))
+		})
+	}
+	for millisecond := int64(100); millisecond <= 2200; millisecond += 100 {
+		step(millisecond, millisecond == 2200)
+		if len(waiting.Commits) > 3 {
+			t.Fatalf("%d commits are kept", len(waiting.Commits))
+		}
+	}
+	testenv.Equal(t, passed, []string{"100 after ", "1000 after 100", "1900 after 1000", "2200 after 1900"})
 }

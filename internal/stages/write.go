@@ -14,8 +14,6 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
-	"github.com/spanbeam/spanbeam/internal/idle"
-	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/writer"
 	"github.com/spanbeam/spanbeam/internal/settings"
 	"github.com/spanbeam/spanbeam/internal/telemetry"
@@ -94,8 +92,6 @@ func (fn *writeDocumentsFn) ProcessElement(
 // collectEvery is how many elements pass between looks at the writer's counts and dead letters.
 const collectEvery = 256
 
-var sinks idle.Shared[settings.Process, *writer.Sink]
-
 // bundleWriter is the part of a DoFn that holds a writer for the length of a bundle.
 type bundleWriter struct {
 	writer  *writer.Writer
@@ -110,13 +106,7 @@ func (b *bundleWriter) open(ctx context.Context, job *settings.Job) error {
 		return nil
 	}
 	b.metrics = job.Process.Telemetry()
-	sink, releaseSink, err := sinks.Acquire(job.Process, func() (*writer.Sink, error) {
-		db, err := mongodb.Open(ctx, job.Target, b.metrics)
-		if err != nil {
-			return nil, err
-		}
-		return writer.NewSink(db, job.Sink), nil
-	})
+	sink, releaseSink, err := writer.Acquire(ctx, *job)
 	if err != nil {
 		return err
 	}

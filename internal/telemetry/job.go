@@ -19,9 +19,10 @@ type Job struct {
 	Spanner, MongoDB *retry.Outage
 
 	Records, Heartbeats, Splits, Merges, Queries, Retries *Counter
+	Audited, Mended                                       *Counter
 	Backfilled, Written, Repeated, DeadLettered           *Counter
 
-	Partitions, TablesLeft, Watermark, Position, RetentionLeft, Start *Gauge
+	Partitions, TablesLeft, Watermark, Position, RetentionLeft, Start, Compared *Gauge
 
 	CommitToEmit, CommitToStored *Latency
 
@@ -42,6 +43,8 @@ func NewJob(log *slog.Logger) *Job {
 	j.Written = j.counter("written", "Changes that MongoDB has acknowledged.")
 	j.Repeated = j.counter("repeated", "Changes that were stored already.")
 	j.DeadLettered = j.counter("dead_lettered", "Changes stored as dead letters.")
+	j.Audited = j.counter("audited", "Rows that the audit has compared with Spanner.")
+	j.Mended = j.counter("mended", "Rows that the audit has mended.")
 
 	j.Partitions = j.gauge("live_partitions", "Partitions being read.", sum)
 	j.TablesLeft = j.gauge("backfill_tables_left", "Tables that the backfill has yet to read.", sum)
@@ -49,6 +52,7 @@ func NewJob(log *slog.Logger) *Job {
 	j.Position = j.gauge("position_ms", "The saved position, since 1970.", least)
 	j.RetentionLeft = j.gauge("retention_left_seconds", "Time until retention overtakes the read.", least)
 	j.Start = j.gauge("start_ms", "Where this run started to read, since 1970.", least)
+	j.Compared = j.gauge("compared_ms", "By when the audit had last compared every table, since 1970.", least)
 
 	j.CommitToEmit = j.latency("commit_to_emit_ms", "From a commit until its record is emitted.")
 	j.CommitToStored = j.latency("commit_to_stored_ms", "From a commit until MongoDB acknowledges it.")

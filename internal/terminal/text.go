@@ -57,3 +57,12 @@ func Count(n int64, noun string) string {
 	}
 	return humanize.Comma(n) + " " + noun
 }
+
+// List joins names, and counts those after the first few.
+func List(names []string) string {
+	const shown = 8
+	if len(names) <= shown+1 {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %s more", strings.Join(names[:shown], ", "), humanize.Comma(int64(len(names)-shown)))
+}

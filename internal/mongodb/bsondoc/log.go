@@ -15,12 +15,16 @@ const (
 	FieldTable      = "table"
 	FieldKeys       = "keys"
 	FieldCommitTime = "commitTime"
+	FieldModType    = "modType"
 
 	fieldCommitNanos    = "commitNanos"
 	fieldTransactionID  = "transactionId"
 	fieldRecordSequence = "recordSequence"
 	fieldModIndex       = "modIndex"
 	fieldSnapshot       = "snapshot"
+	fieldCaptureType    = "captureType"
+	fieldNew            = "new"
+	fieldOld            = "old"
 )
 
 // logOverhead is about the size of a log document with no columns.
@@ -46,18 +50,18 @@ func LogDocument(c *changestreams.Change, stamp Stamp, exactTimestamps bool) bso
 	dst = bsoncore.AppendBinaryElement(dst, FieldID, bson.TypeBinaryGeneric, id[:])
 	dst = bsoncore.AppendStringElement(dst, FieldSource, c.Source.Short())
 	dst = bsoncore.AppendStringElement(dst, FieldTable, c.Table)
-	dst = bsoncore.AppendStringElement(dst, "modType", string(c.ModType))
+	dst = bsoncore.AppendStringElement(dst, FieldModType, string(c.ModType))
 	dst = bsoncore.AppendDateTimeElement(dst, FieldCommitTime, c.CommitTimestamp.UnixMilli())
 	dst = bsoncore.AppendInt64Element(dst, fieldCommitNanos, c.CommitTimestamp.UnixNano())
 	dst = bsoncore.AppendStringElement(dst, fieldTransactionID, c.TransactionID)
 	dst = bsoncore.AppendStringElement(dst, fieldRecordSequence, c.RecordSequence)
 	dst = bsoncore.AppendInt64Element(dst, fieldModIndex, c.ModIndex)
-	dst = bsoncore.AppendStringElement(dst, "captureType", string(c.CaptureType))
+	dst = bsoncore.AppendStringElement(dst, fieldCaptureType, string(c.CaptureType))
 	dst = bsoncore.AppendInt64Element(dst, "recordsInTransaction", c.RecordsInTransaction)
 	values := valueStyle(exactTimestamps)
 	dst = appendLogKeys(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, FieldKeys), c.Keys)
-	dst = appendColumns(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, "new"), c.New, values)
-	dst = appendColumns(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, "old"), c.Old, values)
+	dst = appendColumns(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, fieldNew), c.New, values)
+	dst = appendColumns(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, fieldOld), c.Old, values)
 	dst = bsoncore.AppendStringElement(dst, "transactionTag", c.TransactionTag)
 	dst = bsoncore.AppendBooleanElement(dst, "systemTransaction", c.SystemTransaction)
 	if c.Snapshot {
@@ -70,18 +74,6 @@ func LogDocument(c *changestreams.Change, stamp Stamp, exactTimestamps bool) bso
 func FirstLogID(t time.Time) bson.Binary {
 	id := changestreams.ChangeID{CommitNanos: clampedNanos(t)}.Bytes()
 	return bson.Binary{Data: id[:]}
-}
-
-// LogOrder returns the part of a log document's change that [changestreams.Change.Compare] reads.
-func LogOrder(document bson.Raw) changestreams.Change {
-	var c changestreams.Change
-	nanos, _ := document.Lookup(fieldCommitNanos).Int64OK()
-	c.CommitTimestamp = time.Unix(0, nanos)
-	c.TransactionID, _ = document.Lookup(fieldTransactionID).StringValueOK()
-	c.RecordSequence, _ = document.Lookup(fieldRecordSequence).StringValueOK()
-	c.ModIndex, _ = document.Lookup(fieldModIndex).Int64OK()
-	c.Snapshot, _ = document.Lookup(fieldSnapshot).BooleanOK()
-	return c
 }
 
 // Stamped returns a copy of a user's document in which the stamp replaces any field of its name.

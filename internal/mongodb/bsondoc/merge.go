@@ -7,15 +7,26 @@ import "slices"
 // delete drops every older column, because it raises the base.
 func Merge(x, y *Row) Row {
 	merged := *x
-	if y.latest.After(x.latest) {
-		merged.latest, merged.ExpireAt, merged.PurgeAt = y.latest, y.ExpireAt, y.PurgeAt
+	merged.latest, merged.rewrite = Newer(x.latest, y.latest), max(x.rewrite, y.rewrite)
+	stamped := x
+	if y.Since().After(x.Since()) || y.Since() == x.Since() && y.latest.After(x.latest) {
+		stamped = y
 	}
-	if y.base.After(x.base) {
-		merged.base, merged.live = y.base, y.live
-	}
-	merged.fields = mergeFields(x.fields, y.fields, x.base, y.base)
+	merged.ExpireAt, merged.PurgeAt = stamped.ExpireAt, stamped.PurgeAt
+	merged.CountFrom(stamped.Since())
 
-	if merged.lostBase = newer(x.lostBase, y.lostBase); !merged.lostBase.After(merged.base) {
+	xFields, yFields := x.fields, y.fields
+	switch {
+	case y.base.After(x.base):
+		merged.base, merged.live = y.base, y.live
+	case y.base == x.base && x.live != y.live:
+		// One is the other after it expired, and the values must not come back.
+		merged.live, xFields, yFields = false, nil, nil
+	}
+	merged.fields = mergeFields(xFields, yFields, x.base, y.base)
+
+	merged.lostBase = Newer(x.lostBase, y.lostBase)
+	if !merged.lostBase.After(merged.base) {
 		merged.lostBase = Version{}
 	}
 	merged.lostFields = slices.DeleteFunc(mergeFields(x.lostFields, y.lostFields, x.base, y.base),
@@ -27,7 +38,7 @@ func Merge(x, y *Row) Row {
 }
 
 func mergeFields(xs, ys []field, xBase, yBase Version) []field {
-	base := newer(xBase, yBase)
+	base := Newer(xBase, yBase)
 	merged := make([]field, 0, max(len(xs), len(ys)))
 	for len(xs) > 0 || len(ys) > 0 {
 		inX := len(ys) == 0 || len(xs) > 0 && xs[0].name <= ys[0].name
@@ -35,10 +46,10 @@ func mergeFields(xs, ys []field, xBase, yBase Version) []field {
 		var newest *field
 		var written Version
 		if inX {
-			newest, written, xs = &xs[0], newer(xs[0].version, xBase), xs[1:]
+			newest, written, xs = &xs[0], Newer(xs[0].version, xBase), xs[1:]
 		}
 		if inY {
-			if version := newer(ys[0].version, yBase); !inX || version.After(written) {
+			if version := Newer(ys[0].version, yBase); !inX || version.After(written) {
 				newest, written = &ys[0], version
 			}
 			ys = ys[1:]

@@ -35,10 +35,7 @@ func fold(t *rapid.T, rows []Row) (Row, bson.Raw) {
 		if merged.Size() < len(document) {
 			t.Fatalf("Size is %d for %d bytes", merged.Size(), len(document))
 		}
-		var err error
-		if merged, _, err = ParseRow(document); err != nil {
-			t.Fatal(err)
-		}
+		merged, _ = ParseRow(document)
 	}
 	return merged, document
 }
@@ -108,11 +105,11 @@ func TestARowWithLostChangesIsHiddenOrRight(t *testing.T) {
 	}
 }
 
-func TestAnUnknownSyncIsRefused(t *testing.T) {
+func TestADamagedSyncSaysNothingOfItsRow(t *testing.T) {
 	for _, sync := range []any{"text", bson.M{"v": 5}, bson.M{"format": 2}, bson.M{"c": bson.M{"a": 1}}} {
-		document, _ := bson.Marshal(bson.M{"_id": 1, "_sync": sync})
-		if _, _, err := ParseRow(document); !errors.Is(err, ErrUnknownSync) {
-			t.Errorf("%v: %v", sync, err)
+		document, _ := bson.Marshal(bson.M{"_id": 1, "a": 1, "_sync": sync})
+		if row, stored := ParseRow(document); !row.IsBlank() || row.Has("a") || stored.Type == 0 {
+			t.Errorf("%v: %v", sync, row)
 		}
 	}
 }

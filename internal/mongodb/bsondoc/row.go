@@ -1,6 +1,7 @@
 package bsondoc
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -20,6 +21,10 @@ type Row struct {
 	base   Version // the newest whole image or delete
 	live   bool    // whether base was an image
 	fields []field // in order of name
+	// since is the change from which the lifetime counts, if that is not latest: a copy gains a row no time.
+	since Version
+	// rewrite names the last rewrite of the document, so that a writer which read it before loses its race.
+	rewrite int64
 
 	// What dead-lettered changes would have written, while nothing as new has taken its place.
 	lostBase   Version
@@ -102,28 +107,9 @@ func (r *Row) Whole() bool { return r.live && !r.hasLost() }
 
 func (r *Row) hasLost() bool { return !r.lostBase.isZero() || len(r.lostFields) > 0 }
 
-// NewerThan reports whether r holds a change that came after all of other's.
-func (r *Row) NewerThan(other *Row) bool { return r.latest.After(other.latest) }
-
-// Differences names the columns of want that r has otherwise. A column that r
-// lacks counts as NULL, which is how Spanner fills a new column without a change.
-func (r *Row) Differences(want *Row) []string {
-	var columns []string
-	for _, wanted := range want.fields {
-		got := bsoncore.Value{Type: bsoncore.TypeNull}
-		if f := find(r.fields, wanted.name); f != nil {
-			got = f.value
-		}
-		if !sameValue(got, wanted.value) {
-			columns = append(columns, UnescapeName(wanted.name))
-		}
-	}
-	return columns
-}
-
 // Size is at least the length of the row's document.
 func (r *Row) Size() int {
-	const overhead, perVersion = 256, len(Version{}) + 8
+	const overhead, perVersion = 320, len(Version{}) + 8
 	size := overhead + len(r.ID.Data)
 	for i := range r.fields {
 		f := &r.fields[i]
@@ -137,3 +123,86 @@ func (r *Row) Size() int {
 	}
 	return size
 }
+
+// Live reports whether the newest whole state of the row is an image, and not a delete. It may be hidden or expired.
+func (r *Row) Live() bool { return r.live }
+
+// Hidden reports whether a dead letter, or the drop of its table, hides the row.
+func (r *Row) Hidden() bool { return r.hasLost() }
+
+// Latest returns the version of the newest change merged. It is zero for a row of which nothing is known.
+func (r *Row) Latest() Version { return r.latest }
+
+// Since returns the version from which the row's lifetime counts.
+func (r *Row) Since() Version { return cmp.Or(r.since, r.latest) }
+
+// CountFrom makes the row's lifetime count from an earlier version.
+func (r *Row) CountFrom(since Version) {
+	r.since = Version{}
+	if r.latest.After(since) {
+		r.since = since
+	}
+}
+
+// DropValues leaves only the version of a row that has expired, which keeps an older change from bringing it back.
+func (r *Row) DropValues() { r.base, r.live, r.fields = r.latest, false, nil }
+
+// Hide hides the row until a whole image or a delete newer than version arrives.
+func (r *Row) Hide(version Version) {
+	if version.After(r.base) {
+		r.lostBase = Newer(r.lostBase, version)
+	}
+}
+
+// MarkRewritten records the id of the rewrite that has changed the row's document.
+func (r *Row) MarkRewritten(id int64) { r.rewrite = id }
+
+// KeepFields removes the fields of which keep is false.
+func (r *Row) KeepFields(keep func(name string) bool) {
+	r.fields = slices.DeleteFunc(slices.Clone(r.fields), func(f field) bool { return !keep(f.name) })
+}
+
+// Values returns the row's columns as the nearest Spanner values.
+func (r *Row) Values() (values changestreams.Row) {
+	for _, f := range r.fields {
+		values = append(values, changestreams.Col(UnescapeName(f.name), ValueOf(f.value)))
+	}
+	return values
+}
+
+// Differences names the columns that two rows do not agree on, and expireAt. A column that r lacks counts as NULL,
+// which is how Spanner fills a new column without a change.
+func (r *Row) Differences(want *Row) (columns []string) {
+	for _, wanted := range want.fields {
+		got := bsoncore.Value{Type: bsoncore.TypeNull}
+		if f := find(r.fields, wanted.name); f != nil {
+			got = f.value
+		}
+		if !sameValue(got, wanted.value) {
+			columns = append(columns, UnescapeName(wanted.name))
+		}
+	}
+	for _, got := range r.fields {
+		if find(want.fields, got.name) == nil {
+			columns = append(columns, UnescapeName(got.name))
+		}
+	}
+	if r.ExpireAt.UnixMilli() != want.ExpireAt.UnixMilli() {
+		columns = append(columns, FieldExpireAt)
+	}
+	return columns
+}
+
+// IsBlank reports whether nothing is known of the row.
+func (r *Row) IsBlank() bool { return r.latest.isZero() && !r.hasLost() }
+
+// IsTombstone reports whether the row is known to be deleted or expired, and nothing has happened to it since.
+func (r *Row) IsTombstone() bool {
+	return !r.live && !r.base.isZero() && r.base == r.latest && !r.hasLost()
+}
+
+// Base returns the version of the newest whole image or delete.
+func (r *Row) Base() Version { return r.base }
+
+// Has reports whether the row has a field.
+func (r *Row) Has(name string) bool { return find(r.fields, name) != nil }

@@ -1,7 +1,6 @@
 package bsondoc
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -11,19 +10,20 @@ import (
 
 // The parts of _sync, and the paths to those that queries name.
 const (
-	syncLatest = "v"
-	syncBase   = "b"
-	syncLive   = "live"
-	syncFields = "c"
-	syncLost   = "lost"
+	syncLatest  = "v"
+	syncBase    = "b"
+	syncLive    = "live"
+	syncFields  = "c"
+	syncLost    = "lost"
+	syncSince   = "t"
+	syncRewrite = "r"
 
 	PathLatest = FieldSync + "." + syncLatest
 	PathLive   = FieldSync + "." + syncLive
+	PathSince  = FieldSync + "." + syncSince
+	PathFields = FieldSync + "." + syncFields
 	PathLost   = FieldSync + "." + syncLost
 )
-
-// ErrUnknownSync means that a document's _sync is not one that this release writes.
-var ErrUnknownSync = errors.New("a document's _sync field was edited, or was written by a newer spanbeam")
 
 // Document returns the row as it is stored, and the part of it that is the value of _sync.
 func (r *Row) Document() (document, sync bson.Raw) {
@@ -40,7 +40,10 @@ func (r *Row) Document() (document, sync bson.Raw) {
 	if !r.base.isZero() {
 		dst = bsoncore.AppendBooleanElement(dst, syncLive, r.live)
 	}
-	dst = appendFieldVersions(dst, r.fields)
+	dst = r.since.appendTo(appendFieldVersions(dst, r.fields), syncSince)
+	if r.rewrite != 0 {
+		dst = bsoncore.AppendInt64Element(dst, syncRewrite, r.rewrite)
+	}
 	if r.hasLost() {
 		var lostStart int32
 		lostStart, dst = beginDocument(dst, syncLost)
@@ -61,10 +64,10 @@ func appendFieldVersions(dst []byte, fields []field) []byte {
 	return EndDocument(dst, start)
 }
 
-// ParseRow undoes [Row.Document]; the results share the document's memory. A
-// document with no _sync, put there by other means, gives a nil sync and a row
-// of which nothing is known.
-func ParseRow(document bson.Raw) (row Row, sync bson.Raw, err error) {
+// ParseRow undoes [Row.Document]; the results share the document's memory. Sync is the value of _sync, which is zero in
+// a document that was put there by other means. That, or a _sync that someone has edited, gives a row of which nothing
+// is known.
+func ParseRow(document bson.Raw) (row Row, sync bsoncore.Value) {
 	row.fields = make([]field, 0, 16)
 	for name, value := range Elements(document) {
 		switch name {
@@ -75,22 +78,16 @@ func ParseRow(document bson.Raw) (row Row, sync bson.Raw, err error) {
 		case FieldPurgeAt:
 			row.PurgeAt = dateOf(value)
 		case FieldSync:
-			if value.Type != bsoncore.TypeEmbeddedDocument {
-				return Row{}, nil, ErrUnknownSync
-			}
-			sync = value.Data
+			sync = value
 		default:
 			row.fields = append(row.fields, field{name: name, value: value})
 		}
 	}
-	if sync == nil {
-		return Row{ID: row.ID}, nil, nil
-	}
 	slices.SortFunc(row.fields, byName)
-	if !row.readSync(sync) {
-		return Row{}, nil, ErrUnknownSync
+	if sync.Type != bsoncore.TypeEmbeddedDocument || !row.readSync(sync.Data) {
+		return Row{ID: row.ID}, sync
 	}
-	return row, sync, nil
+	return row, sync
 }
 
 func dateOf(value bsoncore.Value) time.Time {
@@ -106,6 +103,10 @@ func (r *Row) readSync(sync []byte) bool {
 			r.latest, ok = versionFrom(value)
 		case syncBase:
 			r.base, ok = versionFrom(value)
+		case syncSince:
+			r.since, ok = versionFrom(value)
+		case syncRewrite:
+			r.rewrite, ok = value.Int64OK()
 		case syncLive:
 			r.live, ok = value.BooleanOK()
 		case syncFields:
@@ -115,8 +116,9 @@ func (r *Row) readSync(sync []byte) bool {
 				}
 			})
 		case syncLost:
-			var lost bsoncore.Document
-			if lost, ok = value.DocumentOK(); ok {
+			ok = value.Type == bsoncore.TypeEmbeddedDocument
+			if ok {
+				lost := value.Document()
 				r.lostBase, _ = versionFrom(lost.Lookup(syncBase))
 				readFieldVersions(lost.Lookup(syncFields), func(name string, version Version) {
 					r.lostFields = append(r.lostFields, field{name: name, version: version})
@@ -146,4 +148,16 @@ func versionFrom(value bsoncore.Value) (Version, bool) {
 		return Version{}, false
 	}
 	return Version(data), true
+}
+
+// DropValuesUpdate is [Row.DropValues] as an update pipeline.
+func DropValuesUpdate() []bson.D {
+	sync := bson.D{
+		{Key: syncLatest, Value: "$" + PathLatest}, {Key: syncBase, Value: "$" + PathLatest},
+		{Key: syncLive, Value: false}, {Key: syncSince, Value: "$" + PathSince},
+	}
+	return []bson.D{{{Key: "$replaceWith", Value: bson.D{
+		{Key: FieldID, Value: "$" + FieldID}, {Key: FieldExpireAt, Value: "$" + FieldExpireAt},
+		{Key: FieldPurgeAt, Value: "$" + FieldPurgeAt}, {Key: FieldSync, Value: sync},
+	}}}}
 }

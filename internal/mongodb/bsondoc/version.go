@@ -50,6 +50,9 @@ func LastVersionAt(t time.Time) Version {
 // After reports whether v is newer than other.
 func (v Version) After(other Version) bool { return bytes.Compare(v[:], other[:]) > 0 }
 
+// Time returns the commit or read time.
+func (v Version) Time() time.Time { return time.Unix(0, int64(binary.BigEndian.Uint64(v[:]))).UTC() }
+
 // Binary returns v as it is stored.
 func (v Version) Binary() bson.Binary { return bson.Binary{Data: v[:]} }
 
@@ -62,7 +65,8 @@ func (v Version) appendTo(dst []byte, name string) []byte {
 	return bsoncore.AppendBinaryElement(dst, name, bson.TypeBinaryGeneric, v[:])
 }
 
-func newer(a, b Version) Version {
+// Newer returns the later of two versions.
+func Newer(a, b Version) Version {
 	if b.After(a) {
 		return b
 	}

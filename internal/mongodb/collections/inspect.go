@@ -1,7 +1,9 @@
 package collections
 
 import (
+	"cmp"
 	"context"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,15 +16,41 @@ import (
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
 )
 
-// collectionInfo is an entry of listCollections.
-type collectionInfo struct {
+// Listed is an entry of listCollections.
+type Listed struct {
 	Name    string
 	Type    string
+	Info    struct{ UUID bson.Binary }
 	Options struct {
 		Capped    bool
 		ViewOn    string `bson:"viewOn"`
 		Collation struct{ Locale string }
 	}
+}
+
+// UUID tells a collection from an earlier one of its name.
+func (l Listed) UUID() string { return hex.EncodeToString(l.Info.UUID.Data) }
+
+// List returns the database's collections and views, by name.
+func (m *Manager) List(ctx context.Context) (listed map[string]Listed, err error) {
+	err = m.db.Retry(ctx, func(ctx context.Context) error {
+		listed, err = m.list(ctx, bson.D{})
+		return err
+	})
+	return listed, err
+}
+
+func (m *Manager) list(ctx context.Context, filter bson.D) (map[string]Listed, error) {
+	cursor, err := m.db.ListCollections(ctx, filter)
+	var all []Listed
+	if err == nil {
+		err = cursor.All(ctx, &all)
+	}
+	byName := make(map[string]Listed, len(all))
+	for _, listed := range all {
+		byName[listed.Name] = listed
+	}
+	return byName, err
 }
 
 // Index is an entry of listIndexes.
@@ -38,6 +66,12 @@ func (i Index) isOn(fields ...string) bool {
 	return slices.EqualFunc(i.Key, fields, func(key bson.E, name string) bool { return key.Key == name })
 }
 
+func (i Index) hasKeys(keys bson.D) bool {
+	return slices.EqualFunc(i.Key, keys, func(a, b bson.E) bool {
+		return a.Key == b.Key && fmt.Sprint(a.Value) == fmt.Sprint(b.Value)
+	})
+}
+
 // IndexOn returns the index on exactly these fields, or nil.
 func IndexOn(indexes []Index, fields ...string) *Index {
 	if i := slices.IndexFunc(indexes, func(i Index) bool { return i.isOn(fields...) }); i >= 0 {
@@ -50,38 +84,38 @@ func IndexOn(indexes []Index, fields ...string) *Index {
 type Existing struct {
 	Indexes []Index
 
-	collection, view *collectionInfo
+	collection, view *Listed
 	record           *state.Collection
 }
 
 // Exists reports whether the collection does.
 func (e Existing) Exists() bool { return e.collection != nil }
 
+// UUID is the collection's, or "".
+func (e Existing) UUID() string { return cmp.Or(e.collection, &Listed{}).UUID() }
+
+// hasRecordedDocuments is false if the collection was dropped since its record was saved.
+func (e Existing) hasRecordedDocuments() bool {
+	return e.Exists() && e.record != nil && (e.record.UUID == "" || e.record.UUID == e.UUID())
+}
+
 // Inspect looks at a collection and its view.
 func (m *Manager) Inspect(ctx context.Context, name string) (found Existing, err error) {
-	cursor, err := m.db.ListCollections(ctx,
-		mongodb.Field("name", mongodb.Field("$in", []string{name, name + documents.LiveSuffix})))
+	// The record comes first, so that saving it fails if anyone has prepared the collection since.
+	found.record, err = state.Of(m.db).Collection(ctx, name)
 	if err != nil {
 		return found, err
 	}
-	var infos []collectionInfo
-	if err := cursor.All(ctx, &infos); err != nil {
-		return found, err
+	view := name + documents.LiveSuffix
+	listed, err := m.list(ctx, mongodb.Field("name", mongodb.Field("$in", []string{name, view})))
+	if info, ok := listed[view]; ok {
+		found.view = &info
 	}
-	for _, info := range infos {
-		if info.Name == name {
-			found.collection = &info
-		} else {
-			found.view = &info
-		}
+	if info, ok := listed[name]; ok {
+		found.collection = &info
 	}
-	// A record that outlived its collection says nothing.
-	if found.collection == nil || found.collection.Type != "collection" {
-		return found, nil
-	}
-	found.Indexes, err = m.indexes(ctx, name)
-	if err == nil {
-		found.record, err = state.Of(m.db).Collection(ctx, name)
+	if found.Exists() && found.collection.Type == "collection" {
+		found.Indexes, err = m.indexes(ctx, name)
 	}
 	return found, err
 }
@@ -114,9 +148,9 @@ func (m *Manager) refuseUnfit(ctx context.Context, spec Spec, found Existing) er
 		flaw = "is capped, so it drops documents before they expire"
 	case locale != "" && locale != "simple":
 		flaw = fmt.Sprintf("has the collation %q, under which different keys count as one", locale)
-	case found.record != nil && (found.record.Table == "") != (spec.Table == ""):
+	case found.hasRecordedDocuments() && (found.record.Table == "") != (spec.Table == ""):
 		flaw = fmt.Sprintf("was written in %s mode", found.record.Kind)
-	case found.record != nil && !strings.EqualFold(found.record.Table, spec.Table):
+	case found.hasRecordedDocuments() && !strings.EqualFold(found.record.Table, spec.Table):
 		flaw = fmt.Sprintf("mirrors the table %s, whose keys would collide with those of %s", found.record.Table,
 			spec.Table)
 	case spec.Table != "":
@@ -146,9 +180,15 @@ func (m *Manager) refuseUnfitMirror(ctx context.Context, collection string, inde
 }
 
 func (m *Manager) refuseShardKey(ctx context.Context, collection string) error {
-	var hello struct{ Msg string }
-	if err := m.db.RunCommand(ctx, mongodb.Field("hello", 1)).Decode(&hello); err != nil || hello.Msg != "isdbgrid" {
-		return err
+	if m.isRouter.Load() == nil {
+		var hello struct{ Msg string }
+		if err := m.db.RunCommand(ctx, mongodb.Field("hello", 1)).Decode(&hello); err != nil {
+			return err
+		}
+		m.isRouter.Store(new(hello.Msg == "isdbgrid"))
+	}
+	if !*m.isRouter.Load() {
+		return nil
 	}
 	namespace := m.db.Name() + "." + collection
 	sharded, err := mongodb.FindAll[Index](ctx, m.db.Client().Database("config").Collection("collections"),

@@ -151,7 +151,7 @@ func inCommitOrder(byTime iter.Seq2[bson.Raw, error]) iter.Seq2[bson.Raw, error]
 				yield(nil, err)
 				return
 			}
-			order := bsondoc.LogOrder(document)
+			order := bsondoc.LogChange(document)
 			if len(tied) > 0 && !order.CommitTimestamp.Equal(tied[0].order.CommitTimestamp) && !release() {
 				return
 			}

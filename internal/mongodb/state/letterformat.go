@@ -86,7 +86,7 @@ func encodeLetter(letter DeadLetter) (head letterHead, pieces []letterPiece, err
 		pieces = append(pieces, letterPiece{pieceID(id, i), id, job, parts[i], letter.ExpireAt})
 	}
 	return letterHead{
-		ID: id, Format: recordFormat, Job: job, Collection: letter.Collection, Table: c.Table, Reason: letter.Reason,
+		ID: id, Format: 1, Job: job, Collection: letter.Collection, Table: c.Table, Reason: letter.Reason,
 		At: time.Now(), Sink: string(sink), Pieces: len(parts), Payload: parts[0], ExpireAt: letter.ExpireAt,
 	}, pieces, nil
 }

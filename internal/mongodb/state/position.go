@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -14,21 +15,25 @@ import (
 )
 
 type storedPosition struct {
-	Job     string               `bson:"_id"`
-	Format  int                  `bson:"format"`
-	Source  changestreams.Source `bson:"source"`
-	Epoch   int64                `bson:"epoch"`
-	Start   exactTime            `bson:"start"`
-	Time    exactTime            `bson:"time"`
-	Gaps    []storedGap          `bson:"gaps"`
-	Filter  string               `bson:"filter,omitempty"`
-	Lanes   []storedLane         `bson:"lanes"`
-	SavedAt time.Time            `bson:"savedAt"`
+	Job      string               `bson:"_id"`
+	Format   int                  `bson:"format"`
+	Source   changestreams.Source `bson:"source"`
+	Epoch    int64                `bson:"epoch"`
+	Start    exactTime            `bson:"start"`
+	Time     exactTime            `bson:"time"`
+	Gaps     []storedGap          `bson:"gaps"`
+	Filter   string               `bson:"filter,omitempty"`
+	Settings string               `bson:"settings,omitempty"`
+	Restart  *storedGap           `bson:"restart,omitempty"`
+	Stopped  bool                 `bson:"stopped"`
+	Lanes    []storedLane         `bson:"lanes"`
+	SavedAt  time.Time            `bson:"savedAt"`
 }
 
 type storedGap struct {
-	From exactTime `bson:"from"`
-	To   exactTime `bson:"to"`
+	From   exactTime `bson:"from"`
+	To     exactTime `bson:"to"`
+	Tables []string  `bson:"tables,omitempty"`
 }
 
 type storedLane struct {
@@ -39,25 +44,28 @@ type storedLane struct {
 }
 
 func storePosition(p documents.Position) storedPosition {
-	if p.SavedAt.IsZero() {
-		p.SavedAt = time.Now()
-	}
-	return storedPosition{
-		Job: p.Job, Format: recordFormat, Source: p.Source, Epoch: p.Epoch, Filter: p.Filter,
-		Start: exactTime(p.Start), Time: exactTime(p.Time), SavedAt: p.SavedAt,
-		Gaps: convert(p.Gaps, func(g documents.Gap) storedGap { return storedGap{exactTime(g.From), exactTime(g.To)} }),
+	stored := storedPosition{
+		Job: p.Job, Format: recordFormat, Source: p.Source, Epoch: p.Epoch, Filter: p.Filter, Settings: p.Settings,
+		Start: exactTime(p.Start), Time: exactTime(p.Time), Stopped: p.Stopped, SavedAt: cmp.Or(p.SavedAt, time.Now()),
+		Gaps: convert(p.Gaps, func(g documents.Gap) storedGap {
+			return storedGap{exactTime(g.From), exactTime(g.To), g.Tables}
+		}),
 		Lanes: convert(p.Lanes, func(l documents.LaneStatus) storedLane {
 			return storedLane{l.Lane, exactTime(l.Time), l.Laggard, l.Partitions}
 		}),
 	}
+	if !p.Restart.At.IsZero() {
+		stored.Restart = &storedGap{From: exactTime(p.Restart.From), To: exactTime(p.Restart.At)}
+	}
+	return stored
 }
 
 func (p storedPosition) load() documents.Position {
-	return documents.Position{
-		Job: p.Job, Source: p.Source, Epoch: p.Epoch, Filter: p.Filter, Start: time.Time(p.Start),
-		Time: time.Time(p.Time), SavedAt: p.SavedAt,
+	loaded := documents.Position{
+		Job: p.Job, Source: p.Source, Epoch: p.Epoch, Filter: p.Filter, Settings: p.Settings,
+		Start: time.Time(p.Start), Time: time.Time(p.Time), Stopped: p.Stopped, SavedAt: p.SavedAt,
 		Gaps: convert(p.Gaps, func(g storedGap) documents.Gap {
-			return documents.Gap{From: time.Time(g.From), To: time.Time(g.To)}
+			return documents.Gap{From: time.Time(g.From), To: time.Time(g.To), Tables: g.Tables}
 		}),
 		Lanes: convert(p.Lanes, func(l storedLane) documents.LaneStatus {
 			return documents.LaneStatus{
@@ -65,6 +73,10 @@ func (p storedPosition) load() documents.Position {
 			}
 		}),
 	}
+	if p.Restart != nil {
+		loaded.Restart = documents.Restart{At: time.Time(p.Restart.To), From: time.Time(p.Restart.From)}
+	}
+	return loaded
 }
 
 // Load returns a job's position, and whether it has one.
@@ -99,24 +111,40 @@ func (s Store) Begin(ctx context.Context, p documents.Position) error {
 	return nil
 }
 
-// Advance moves the position forward, never back. It returns
-// [documents.ErrFenced] if the stored epoch is another, or the position is gone.
+// Advance moves the position forward, never back. It returns [documents.ErrFenced] if the stored epoch is another or
+// the position is gone, and [documents.ErrRestored] if it is before p.Previous.
 func (s Store) Advance(ctx context.Context, p documents.Position) error {
 	stored := storePosition(p)
+	guard := append(mongodb.ByID(p.Job), bson.E{Key: "epoch", Value: p.Epoch},
+		bson.E{Key: "time", Value: mongodb.Field("$gte", exactTime(p.Previous))})
 	change := bson.D{
 		{Key: "$max", Value: mongodb.Field("time", stored.Time)},
-		{Key: "$set", Value: bson.D{{Key: "lanes", Value: stored.Lanes}, {Key: "savedAt", Value: stored.SavedAt}}},
+		{Key: "$set", Value: bson.D{
+			{Key: "lanes", Value: stored.Lanes}, {Key: "savedAt", Value: stored.SavedAt},
+			{Key: "stopped", Value: p.Stopped},
+		}},
 	}
+	matched := false
 	err := s.db.Retry(ctx, func(ctx context.Context) error {
-		result, err := s.db.Collection(bsondoc.Positions).UpdateOne(ctx,
-			append(mongodb.ByID(p.Job), mongodb.Field("epoch", p.Epoch)...), change)
-		if err == nil && result.MatchedCount == 0 {
-			return documents.ErrFenced
-		}
+		result, err := s.db.Collection(bsondoc.Positions).UpdateOne(ctx, guard, change)
+		matched = err == nil && result.MatchedCount > 0
 		return err
 	})
-	if err != nil {
-		return fmt.Errorf("saving the position of job %s: %w", p.Job, err)
+	if err != nil || matched {
+		return err
 	}
-	return nil
+	saved, found, err := s.Load(ctx, p.Job)
+	if found && saved.Epoch == p.Epoch {
+		return documents.ErrRestored
+	}
+	return cmp.Or(err, documents.ErrFenced)
+}
+
+// DeletePosition removes a job's position, if it is still in that epoch.
+func (s Store) DeletePosition(ctx context.Context, p documents.Position) error {
+	return s.db.Retry(ctx, func(ctx context.Context) error {
+		_, err := s.db.Collection(bsondoc.Positions).DeleteOne(ctx,
+			append(mongodb.ByID(p.Job), mongodb.Field("epoch", p.Epoch)...))
+		return err
+	})
 }

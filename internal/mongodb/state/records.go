@@ -1,10 +1,13 @@
-// Package state keeps spanbeam's own records in the target: positions, backfill progress, dead letters, and how each
-// collection was written.
+// Package state keeps spanbeam's own records in the target: positions, what was applied to each table, dead letters,
+// and who owns each collection.
 package state
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"reflect"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -15,8 +18,9 @@ import (
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 )
 
-// recordFormat is the version of what the records hold.
-const recordFormat = 1
+// recordFormat is the version of what the records hold. Format 1 lacks fields whose absence means what it meant then,
+// but for a table's record, which is migrated.
+const recordFormat = 2
 
 // Store reads and writes the records. It is a [documents.PositionStore].
 type Store struct{ db *mongodb.Database }
@@ -44,6 +48,23 @@ func (t *exactTime) UnmarshalBSONValue(kind byte, data []byte) error {
 	*t = exactTime(parsed)
 	return err
 }
+
+// exactTimes stores every time.Time as an exactTime.
+var exactTimes = func() *bson.Registry {
+	registry, timeType := bson.NewRegistry(), reflect.TypeFor[time.Time]()
+	registry.RegisterTypeEncoder(timeType, bson.ValueEncoderFunc(
+		func(_ bson.EncodeContext, w bson.ValueWriter, v reflect.Value) error {
+			return w.WriteString(bsondoc.ExactTime(v.Interface().(time.Time)))
+		}))
+	registry.RegisterTypeDecoder(timeType, bson.ValueDecoderFunc(
+		func(_ bson.DecodeContext, r bson.ValueReader, v reflect.Value) error {
+			text, readErr := r.ReadString()
+			parsed, err := bsondoc.ParseExactTime(text)
+			v.Set(reflect.ValueOf(parsed))
+			return cmp.Or(readErr, err)
+		}))
+	return registry
+}()
 
 // storedColumn keeps a value as Spanner sent it.
 type storedColumn struct {
@@ -74,11 +95,15 @@ func convert[From, To any](items []From, one func(From) To) (converted []To) {
 
 // decodeRecord checks the format first, since another one may not decode at all.
 func decodeRecord[T any](collection string, document bson.Raw) (record T, err error) {
-	if format, _ := document.Lookup("format").AsInt64OK(); format != recordFormat {
-		return record, fmt.Errorf("%s holds a record of format %d, and this spanbeam reads format %d: use a newer one",
+	if format, _ := document.Lookup("format").AsInt64OK(); format < 1 || format > recordFormat {
+		return record, fmt.Errorf("%s holds a record of format %d, and this spanbeam reads up to %d: use a newer one",
 			collection, format, recordFormat)
 	}
-	err = bson.Unmarshal(document, &record)
+	decoder := bson.NewDecoder(bson.NewDocumentReader(bytes.NewReader(document)))
+	if collection == bsondoc.Backfills {
+		decoder.SetRegistry(exactTimes)
+	}
+	err = decoder.Decode(&record)
 	return record, err
 }
 

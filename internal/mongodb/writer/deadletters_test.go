@@ -54,7 +54,7 @@ func TestAReplayStoresWhatIsNowAllowed(t *testing.T) {
 	testenv.Check(t, f.prepare(withTTL(logSink, documents.ExpireAfter(2*time.Hour))))
 	equal(t, f.replayed(), [2]int{replayBatch + 2, 0})
 	equal(t, f.count(bsondoc.DeadLetters), 0)
-	equal(t, f.all(bsondoc.Collections)[0]["ttl"], "2h")
+	equal(t, testenv.Must(f.Collection(f.ctx, "changes")).Unkept(source).TTL, "2h")
 	got := f.all("changes")[0]["new"].(bson.D)[0].Value.(bson.A)
 	if !math.IsNaN(got[0].(float64)) || got[1] != math.Inf(1) || got[2] != math.Inf(-1) {
 		t.Errorf("floats: %v", got)

@@ -24,7 +24,7 @@ const (
 
 // entry is one change, or one of a user's documents, on its way.
 type entry struct {
-	to     *destination
+	table  *table
 	change changestreams.Change
 	// own is a user's document before it is stamped.
 	own bson.Raw
@@ -37,9 +37,17 @@ type entry struct {
 	size int
 	// isHideMarker is set on a row that only hides another. It may use the room that other entries leave.
 	isHideMarker bool
+	// sparesForeign is set on a tombstone that must not replace a document which spanbeam did not write.
+	sparesForeign bool
+	// isReplay is set on a dead letter that is tried again.
+	isReplay bool
+	// edit is set, and row has only the id, if the entry changes whatever row is stored.
+	edit func(*bsondoc.Row)
 
 	outcome outcome
 	reason  string
+	// letterID is set once a rejected entry is stored as a dead letter.
+	letterID string
 }
 
 func (e *entry) reject(reason string) { e.outcome, e.reason = rejected, reason }
@@ -54,7 +62,9 @@ func (e *entry) refused(refusal mongo.WriteError) error {
 }
 
 func (e *entry) deadLetter() documents.DeadLetter {
-	letter := documents.DeadLetter{Change: e.change, Collection: e.to.spec.Name, Reason: e.reason, Document: e.own}
+	letter := documents.DeadLetter{
+		Change: e.change, Collection: e.table.to.spec.Name, Reason: e.reason, Document: e.own,
+	}
 	if e.own != nil {
 		letter.Change = changestreams.Change{CommitTimestamp: e.change.CommitTimestamp}
 	}

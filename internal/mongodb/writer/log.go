@@ -3,7 +3,6 @@ package writer
 import (
 	"context"
 	"errors"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -20,10 +19,10 @@ import (
 // logForm inserts a document for each change. Its _id comes from the change, so a repeat is skipped.
 type logForm struct{ settings.Sink }
 
-func (f logForm) collection(name, _ string) collections.Spec {
+func (f logForm) collection(name string, _ *table) collections.Spec {
 	ttl := f.Layout.TTL
 	spec := collections.Spec{
-		Name: name, Kind: "log", TTL: ttl, ChangeTTL: f.ChangeTTL, CanRestamp: ttl.Uniform(),
+		Name: name, Kind: "log",
 		View: func(indexed documents.TTL) mongo.Pipeline {
 			return mongo.Pipeline{mongodb.Field("$match", documents.NotExpired(indexed))}
 		},
@@ -34,23 +33,23 @@ func (f logForm) collection(name, _ string) collections.Spec {
 		spec.TTLField = bsondoc.FieldExpireAt
 	}
 	if f.KeyIndex {
-		spec.Index = bsondoc.KeyIndexFields
+		spec.Indexes = append(spec.Indexes, ascending(bsondoc.KeyIndexFields...))
 	}
 	return spec
 }
 
-func (f logForm) stamp(c *changestreams.Change) bsondoc.Stamp {
-	if f.Layout.TTL.Pattern == documents.PatternCreatedAt {
+func stampOf(ttl documents.TTL, c *changestreams.Change) bsondoc.Stamp {
+	if ttl.Pattern == documents.PatternCreatedAt {
 		return bsondoc.Stamp{Field: bsondoc.FieldCreatedAt, Time: c.CommitTimestamp}
 	}
-	if at, expires := f.Layout.TTL.Expiry(*c); expires {
+	if at, expires := ttl.Expiry(*c); expires {
 		return bsondoc.Stamp{Field: bsondoc.FieldExpireAt, Time: at}
 	}
 	return bsondoc.Stamp{}
 }
 
 func (f logForm) encode(e *entry) {
-	e.document = bsondoc.LogDocument(&e.change, f.stamp(&e.change), f.Layout.ExactTimestamps)
+	e.document = bsondoc.LogDocument(&e.change, stampOf(e.table.TTL, &e.change), f.Layout.ExactTimestamps)
 	e.size = len(e.document)
 }
 
@@ -91,19 +90,28 @@ func settleRepeats(ctx context.Context, to *destination, entries []*entry) error
 	for i, e := range entries {
 		ids[i] = bsondoc.IDOf(e.document)
 	}
-	stored, err := to.db.FindByID(ctx, to.spec.Name, ids, mongodb.Field(bsondoc.FieldID, 1))
+	stored := map[string]bool{}
+	for document, err := range to.db.FindByID(ctx, to.spec.Name, ids, mongodb.Field(bsondoc.FieldID, 1)) {
+		if err != nil {
+			return err
+		}
+		stored[string(bsondoc.IDOf(document).Data)] = true
+	}
 	for i, e := range entries {
-		if stored[bsondoc.MatchKey(ids[i])] != nil {
+		if stored[string(ids[i].Data)] {
 			e.outcome = repeated
 		}
 	}
-	to.noRepeatsSeen.Store(err == nil && len(stored) == 0)
-	return err
+	to.noRepeatsSeen.Store(len(stored) == 0)
+	return nil
 }
 
-func (f logForm) letterExpiry(e *entry) time.Time {
-	at, _ := f.Layout.TTL.Expiry(e.change)
-	return at
+func ascending(fields ...string) mongo.IndexModel {
+	var keys bson.D
+	for _, field := range fields {
+		keys = append(keys, mongodb.Field(field, 1)...)
+	}
+	return mongo.IndexModel{Keys: keys}
 }
 
 func (logForm) afterDeadLetters(context.Context, *destination, []*entry) error { return nil }

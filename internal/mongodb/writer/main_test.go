@@ -124,7 +124,7 @@ func (f *fixture) awaitCount(collection string, want int) {
 }
 
 func (f *fixture) writer(sink settings.Sink) *Writer {
-	w := NewSink(f.db, sink).NewWriter()
+	w := NewSink(f.db, settings.Job{Sink: sink}).NewWriter()
 	f.t.Cleanup(w.Close)
 	return w
 }
@@ -149,7 +149,19 @@ func (f *fixture) put(sink settings.Sink, changes ...cs.Change) [3]int64 {
 }
 
 func (f *fixture) prepare(sink settings.Sink) error {
-	return NewSink(f.db, sink).Prepare(f.ctx, source, tables("T"))
+	if err := f.check(sink, "T"); err != nil {
+		return err
+	}
+	return NewSink(f.db, settings.Job{Sink: sink}).prepare(f.ctx, "T")
+}
+
+func (s *Sink) prepare(ctx context.Context, names ...string) error {
+	return s.Collections.PrepareAll(ctx, s.Specs(source, tables(names...)))
+}
+
+func (f *fixture) check(sink settings.Sink, names ...string) error {
+	s := NewSink(f.db, settings.Job{Sink: sink})
+	return s.Collections.Check(f.ctx, s.Specs(source, tables(names...)))
 }
 
 func (f *fixture) all(collection string) []bson.M {

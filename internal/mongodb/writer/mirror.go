@@ -3,20 +3,17 @@ package writer
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 	"github.com/spanbeam/spanbeam/internal/mongodb/collections"
-	"github.com/spanbeam/spanbeam/internal/mongodb/query"
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
 	"github.com/spanbeam/spanbeam/internal/settings"
 )
@@ -24,74 +21,77 @@ import (
 // mirrorForm keeps a document for each row, and merges each change into it.
 type mirrorForm struct{ settings.Sink }
 
-func (f mirrorForm) collection(name, table string) collections.Spec {
-	return collections.Spec{
-		Name: name, Kind: "mirror", Table: table,
-		TTL: f.Layout.TTL, TTLField: bsondoc.FieldPurgeAt, ChangeTTL: f.ChangeTTL,
+func (f mirrorForm) collection(name string, t *table) collections.Spec {
+	spec := collections.Spec{
+		Name: name, Kind: "mirror", Table: t.name, TTLField: bsondoc.FieldPurgeAt,
 		View: func(documents.TTL) mongo.Pipeline {
 			ours := []string{bsondoc.FieldSync, bsondoc.FieldPurgeAt}
-			return mongo.Pipeline{mongodb.Field("$match", query.LiveRows()), mongodb.Field("$unset", ours)}
+			return mongo.Pipeline{mongodb.Field("$match", liveRows()), mongodb.Field("$unset", ours)}
 		},
 	}
+	if t.KeepsExpiredVersions() {
+		// It finds the rows whose values must go.
+		index := ascending(bsondoc.FieldExpireAt)
+		index.Options = options.Index().SetPartialFilterExpression(mongodb.Field(bsondoc.PathLive, true))
+		spec.Indexes = append(spec.Indexes, index)
+	}
+	return spec
 }
 
-func (f mirrorForm) encode(e *entry) {
-	c := &e.change
-	row := bsondoc.RowOf(c, f.Layout.ExactTimestamps)
-	if c.ModType == changestreams.Delete {
-		row.PurgeAt = f.horizonAfter(c.CommitTimestamp)
-	} else if at, expires := f.Layout.TTL.Expiry(*c); expires {
-		row.ExpireAt, row.PurgeAt = at, at
-		// Under one lifetime, an older change has expired too. Otherwise the version must stay to stop it.
-		if !f.Layout.TTL.Uniform() {
-			row.PurgeAt = later(at, f.horizonAfter(c.CommitTimestamp))
-		}
-	}
+// liveRows leaves out tombstones, and rows that are incomplete, expired or hidden.
+func liveRows() bson.D {
+	notHidden := mongodb.Field(bsondoc.PathLost, mongodb.Field("$exists", false))
+	return slices.Concat(mongodb.Field(bsondoc.PathLive, true), notHidden, documents.NotExpired(documents.TTL{}))
+}
+
+func (mirrorForm) encode(e *entry) { e.setRow(e.table.RowOf(&e.change, time.Now())) }
+
+func (e *entry) setRow(row bsondoc.Row) {
 	e.row, e.key, e.size = &row, bsondoc.MatchKey(row.ID), row.Size()
 }
 
-func (f mirrorForm) horizon() time.Duration {
-	return cmp.Or(f.Layout.ReplayHorizon, documents.DefaultReplayHorizon)
-}
-
-// horizonAfter returns when no change from before commit can arrive any more.
-func (f mirrorForm) horizonAfter(commit time.Time) time.Time {
-	return later(commit, time.Now()).Add(f.horizon())
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
+func (mirrorForm) store(ctx context.Context, to *destination, entries []*entry) error {
+	if len(entries) == 0 || !entries[0].table.TTL.Expires() {
+		return to.mergeRows(ctx, entries, time.Time{})
 	}
-	return a
-}
-
-func (f mirrorForm) store(ctx context.Context, to *destination, entries []*entry) error {
-	if f.Layout.TTL.Expires() && len(entries) > 0 {
-		// This is what tells a row that may have expired from one that is missing.
-		oldest := slices.MinFunc(entries, func(a, b *entry) int { return a.change.Compare(b.change) }).change
-		if told := to.oldestCommit.Load(); told == 0 || oldest.ID.CommitNanos < told {
-			if err := state.Of(to.db).LowerOldestCommit(ctx, to.spec.Name, oldest.CommitTimestamp); err != nil {
-				return err
-			}
-			to.oldestCommit.Store(oldest.ID.CommitNanos)
+	first := slices.MinFunc(entries, func(a, b *entry) int {
+		return a.row.Since().Time().Compare(b.row.Since().Time())
+	})
+	if err := to.lowerOldestCommit(ctx, first.row.Since().Time()); err != nil {
+		return err
+	}
+	var oldest time.Time
+	if slices.ContainsFunc(entries, func(e *entry) bool { return e.change.Snapshot }) {
+		record, err := state.Of(to.db).Collection(ctx, to.spec.Name)
+		if err != nil {
+			return err
 		}
+		oldest = cmp.Or(record, &state.Collection{}).OldestCommit
 	}
-	return to.mergeRows(ctx, entries)
+	return to.mergeRows(ctx, entries, oldest)
 }
 
-func (mirrorForm) letterExpiry(*entry) time.Time { return time.Time{} }
-
-func entryOf(row bsondoc.Row) *entry { return &entry{row: &row, key: bsondoc.MatchKey(row.ID)} }
+// lowerOldestCommit keeps up the time that tells a row which may have expired from one that is missing.
+func (to *destination) lowerOldestCommit(ctx context.Context, commit time.Time) error {
+	if told := to.oldestCommit.Load(); told != 0 && told <= commit.UnixNano() {
+		return nil
+	}
+	err := state.Of(to.db).LowerOldestCommit(ctx, to.spec.Name, commit)
+	if err == nil {
+		to.oldestCommit.Store(commit.UnixNano())
+	}
+	return err
+}
 
 // afterDeadLetters hides the letters' rows, so that readers do not see what they should have replaced.
-func (f mirrorForm) afterDeadLetters(ctx context.Context, to *destination, refused []*entry) error {
+func (mirrorForm) afterDeadLetters(ctx context.Context, to *destination, refused []*entry) error {
 	markers := make([]*entry, len(refused))
 	for i, e := range refused {
-		markers[i] = entryOf(e.row.Lost())
-		markers[i].row.PurgeAt, markers[i].isHideMarker = f.horizonAfter(e.change.CommitTimestamp), true
+		markers[i] = &entry{table: e.table, isHideMarker: true}
+		markers[i].setRow(e.row.Lost())
+		markers[i].row.PurgeAt = e.table.HorizonAfter(e.change.CommitTimestamp, time.Now())
 	}
-	if err := to.mergeRows(ctx, markers); err != nil {
+	if err := to.mergeRows(ctx, markers, time.Time{}); err != nil {
 		return err
 	}
 	if shown := withOutcome(markers, rejected); len(shown) > 0 {
@@ -99,36 +99,4 @@ func (f mirrorForm) afterDeadLetters(ctx context.Context, to *destination, refus
 			"collection", to.spec.Name, "rows", len(shown), "reason", shown[0].reason)
 	}
 	return nil
-}
-
-// Sweep turns the rows of a mirror that no change or snapshot has touched since before into tombstones, and returns
-// how many. Writers may run meanwhile: a tombstone is merged like any other change, so it loses to a newer one.
-func (s *Sink) Sweep(ctx context.Context, source changestreams.Source, table string, before time.Time) (int, error) {
-	to, swept := s.destination(source, table), 0
-	version := bsondoc.LastVersionAt(before.Add(-1))
-	stale := bson.D{
-		{Key: bsondoc.PathLatest, Value: mongodb.Field("$lte", version.Binary())},
-		{Key: bsondoc.PathLive, Value: mongodb.Field("$ne", false)},
-	}
-	// A snapshot just before has this very version, and would win a tie.
-	version[len(version)-1]++
-	err := s.db.RetryLong(ctx, func(ctx context.Context) error {
-		return s.db.ScanIDs(ctx, to.spec.Name, stale, func(ids []bsoncore.Value) error {
-			tombstones := make([]*entry, len(ids))
-			for i, id := range ids {
-				tombstones[i] = entryOf(bsondoc.Tombstone(id, version))
-				tombstones[i].row.PurgeAt = mirrorForm{s.settings}.horizonAfter(before)
-			}
-			err := to.mergeRows(ctx, tombstones)
-			swept += len(withOutcome(tombstones, written))
-			if refused := withOutcome(tombstones, rejected); err == nil && len(refused) > 0 {
-				err = fmt.Errorf("a tombstone cannot be stored: %s", refused[0].reason)
-			}
-			return err
-		})
-	})
-	if err != nil {
-		return swept, fmt.Errorf("removing stale rows from %s: %w", to.spec.Name, err)
-	}
-	return swept, nil
 }

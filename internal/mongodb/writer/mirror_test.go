@@ -12,6 +12,7 @@ import (
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
+	"github.com/spanbeam/spanbeam/internal/settings"
 	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/mergetest"
 	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
@@ -203,7 +204,7 @@ func TestSweepRacesWithAWriter(t *testing.T) {
 	w := f.writer(mirrorSink)
 	var racing errgroup.Group
 	racing.Go(func() error { return addAll(f.ctx, w, snapshots...) })
-	swept, err := NewSink(f.db, mirrorSink).Sweep(f.ctx, source, "T", at(before))
+	swept, err := NewSink(f.db, settings.Job{Sink: mirrorSink}).Sweep(f.ctx, source, cs.Table{Name: "T"}, at(before))
 	testenv.Check(t, err)
 	testenv.Check(t, racing.Wait())
 	if swept < rows*2/3 {
@@ -211,7 +212,7 @@ func TestSweepRacesWithAWriter(t *testing.T) {
 	}
 	f.put(mirrorSink, change(cs.Insert, 1, before-1), change(cs.Insert, 2, before))
 	equal(t, f.count("T_live"), len(snapshots)+1)
-	swept, err = NewSink(f.db, mirrorSink).Sweep(f.ctx, source, "T", at(before))
+	swept, err = NewSink(f.db, settings.Job{Sink: mirrorSink}).Sweep(f.ctx, source, cs.Table{Name: "T"}, at(before))
 	testenv.Check(t, err)
 	equal(t, swept, 0)
 }

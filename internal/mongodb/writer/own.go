@@ -16,20 +16,20 @@ import (
 // see the collection as the table, and the top-level fields as columns.
 type ownForm struct{ logForm }
 
-func (f ownForm) collection(name, table string) collections.Spec {
-	spec := f.logForm.collection(name, table)
-	spec.Kind, spec.CanRestamp = "documents", false
+func (f ownForm) collection(name string, t *table) collections.Spec {
+	spec := f.logForm.collection(name, t)
+	spec.Kind = "documents"
 	return spec
 }
 
 func (f ownForm) encode(e *entry) {
 	e.change.Table, e.change.ModType = f.OwnCollection, changestreams.Insert
-	if !f.Layout.TTL.Uniform() {
+	if !e.table.TTL.Uniform() {
 		for name, value := range bsondoc.Elements(e.own) {
 			e.change.New = append(e.change.New, changestreams.Col(name, bsondoc.ValueOf(value)))
 		}
 	}
-	e.document = bsondoc.Stamped(e.own, f.stamp(&e.change))
+	e.document = bsondoc.Stamped(e.own, stampOf(e.table.TTL, &e.change))
 	id := bsondoc.IDOf(e.document)
 	e.key, e.size = bsondoc.MatchKey(id), len(e.document)
 	switch id.Type {

@@ -30,7 +30,7 @@ func TestUnfitCollectionsAreRefused(t *testing.T) {
 	} {
 		f := alone(t)
 		f.run(command)
-		refused(t, NewSink(f.db, mirrorSink).Check(f.ctx, source, tables("T")), phrase, ").drop")
+		refused(t, f.check(mirrorSink, "T"), phrase, ").drop")
 		refused(t, addAll(f.ctx, f.writer(mirrorSink), change(cs.Insert, 1, 1)), phrase)
 	}
 }
@@ -39,7 +39,7 @@ func TestACollectionHasOneUse(t *testing.T) {
 	f := parallel(t)
 	shared, log := mirrorSink, logSink
 	shared.Layout.Collection, log.Layout.Collection = "all", "all"
-	testenv.Check(t, NewSink(f.db, shared).Check(f.ctx, source, tables("T")))
+	testenv.Check(t, f.check(shared, "T"))
 	names, err := f.db.ListCollectionNames(f.ctx, bson.D{})
 	testenv.Check(t, err)
 	equal(t, len(names), 0)
@@ -205,14 +205,19 @@ func TestATTLIndexLostUnderARunningJobIsNoticed(t *testing.T) {
 			// A TTL index of the user's own does not stand in for ours.
 			testenv.Check(t, f.db.CreateTTLIndex(f.ctx, collection, "theirs", 60))
 		}
-		w.sink.manager.LookAgain()
+		w.sink.Collections.LookAgain()
 		equal(t, indexedAfterAWrite(2), true)
 
 		// Until the next look nothing is noticed. By then there are documents that an index would remove.
 		testenv.Check(t, f.db.Collection(collection).Indexes().DropAll(f.ctx))
 		equal(t, indexedAfterAWrite(3), false)
 		testenv.Check(t, addAll(f.ctx, w, change(cs.Delete, 3, 4)))
-		w.sink.manager.LookAgain()
+		w.sink.Collections.LookAgain()
+		if sink.Layout.Mode == documents.Mirror {
+			// Only a mirror's own dates can be in its collection.
+			equal(t, indexedAfterAWrite(5), true)
+			continue
+		}
 		refused(t, addAll(f.ctx, w, change(cs.Insert, 5, 5)), "no TTL index on "+name, documents.ErrShortensTTL.Error())
 	}
 }

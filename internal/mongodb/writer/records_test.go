@@ -2,24 +2,20 @@ package writer
 
 import (
 	"errors"
-	"flag"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/backfill"
-	"github.com/spanbeam/spanbeam/internal/mongodb"
+	"github.com/spanbeam/spanbeam/internal/mirror"
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
+	"github.com/spanbeam/spanbeam/internal/mongodb/state"
+	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/testenv"
 )
-
-var writeFixtures = flag.Bool("write-fixtures", false,
-	"create missing files in testdata; existing ones must never change")
 
 func TestAPositionOnlyMovesForwardWithinItsEpoch(t *testing.T) {
 	f := parallel(t)
@@ -49,25 +45,47 @@ func TestAPositionOnlyMovesForwardWithinItsEpoch(t *testing.T) {
 	}
 	equal(t, load(), position(2, 3))
 
-	f.run(`{"update": "spanbeam_positions", "updates": [{"q": {}, "u": {"format": 2, "time": 5}}]}`)
+	f.run(`{"update": "spanbeam_positions", "updates": [{"q": {}, "u": {"format": 3, "time": 5}}]}`)
 	_, err := f.Positions(f.ctx)
-	refused(t, err, "format 2")
+	refused(t, err, "format 3")
 }
 
-func TestBackfillMarksAreFenced(t *testing.T) {
+func TestAPositionThatWentBackwardsIsNotMovedOn(t *testing.T) {
 	f := parallel(t)
-	want := []backfill.Progress{{Job: "job", Table: "A", Epoch: 2, Done: true}, {Job: "job", Table: "B"}}
-	for _, mark := range []backfill.Progress{want[1], {Job: "job", Table: "A", Epoch: 2}, want[0],
-		{Job: "other", Table: "A"}} {
-		testenv.Check(t, f.SaveBackfill(f.ctx, mark))
+	p := documents.Position{Job: "job", Source: source, Epoch: 1, Start: start, Time: at(5)}
+	testenv.Check(t, f.Begin(f.ctx, p))
+	p.Previous, p.Time = at(6), at(9)
+	if err := f.Advance(f.ctx, p); !errors.Is(err, documents.ErrRestored) {
+		t.Fatal(err)
 	}
-	if err := f.SaveBackfill(f.ctx, backfill.Progress{Job: "job", Table: "A", Epoch: 1}); !errors.Is(err,
-		documents.ErrFenced) {
-		t.Fatalf("an older run: %v", err)
+	p.Previous = at(5)
+	testenv.Check(t, f.Advance(f.ctx, p))
+}
+
+func TestATablesRecordIsSavedByOnePlanAndOneCopy(t *testing.T) {
+	f := parallel(t)
+	load := func() reconcile.Table { return testenv.Must(f.Tables(f.ctx, "job"))[0] }
+	plan := func(record reconcile.Table) error {
+		return f.SaveSteps(f.ctx, []reconcile.Step{{Record: record, Changed: true, NewCopy: true}})
 	}
-	got, err := f.Backfills(f.ctx, "job")
-	testenv.Check(t, err)
-	equal(t, got, want)
+	first := reconcile.Table{Job: "job", Name: "T", Epoch: 2, Copy: reconcile.NewCopy(at(1), "", mirror.Policy{}, 0)}
+	testenv.Check(t, plan(first))
+	older := load()
+	older.Epoch = 1
+	for _, loser := range []reconcile.Table{first, older} {
+		if err := plan(loser); !errors.Is(err, state.ErrRace) {
+			t.Fatal(err)
+		}
+	}
+
+	rowsAfter := func(copyID, before, rows int64) int64 {
+		step := backfill.Progress{Table: "T", Copy: copyID, RowsBefore: before, Range: backfill.Range{Rows: rows}}
+		testenv.Check(t, f.SaveProgress(f.ctx, "job", []backfill.Progress{step}))
+		return load().Copy.Rows()
+	}
+	id := first.Copy.ID
+	equal(t, []int64{rowsAfter(id, 0, 20), rowsAfter(id, 0, 10), rowsAfter(id+1, 0, 30), rowsAfter(id, 25, 40)},
+		[]int64{20, 20, 20, 20})
 }
 
 // The files in testdata are what released versions stored. Every later version must read them.
@@ -85,8 +103,8 @@ func TestStoredFormatsStillOpen(t *testing.T) {
 		Gaps:  []documents.Gap{{From: then, To: then.Add(1)}},
 		Lanes: []documents.LaneStatus{{Lane: 1, Time: then, Laggard: "token", Partitions: 4}},
 	}
-	mark := backfill.Progress{
-		Job: "job", Table: "T", Epoch: 3, Columns: []string{"a", "b"}, Rows: 42, Since: then, After: key, Done: true,
+	mark := reconcile.Mark{
+		Columns: []string{"a", "b"}, Range: backfill.Range{Rows: 42, Since: then, After: key, Done: true},
 	}
 	century := documents.ExpireAfter(100 * 365 * 24 * time.Hour)
 	log, mirror := withTTL(logSink, century),
@@ -97,33 +115,25 @@ func TestStoredFormatsStillOpen(t *testing.T) {
 	today.put(log, inserted)
 	today.put(mirror, inserted, updated)
 	today.put(mirror, lost)
-	testenv.Check(t, errors.Join(today.Begin(f.ctx, position), today.SaveBackfill(f.ctx, mark)))
 	for name, collection := range map[string]string{
 		"log": "changes", "mirror": "T", "position": bsondoc.Positions, "backfill": bsondoc.Backfills,
 		"dead_letter": bsondoc.DeadLetters, "policy": bsondoc.Collections,
 	} {
-		path := filepath.Join("testdata", name+"_v1.json")
-		if _, err := os.Stat(path); err != nil && *writeFixtures {
-			stored, err := mongodb.FindAll[bson.Raw](f.ctx, today.db.Collection(collection), bson.D{})
-			testenv.Check(t, err)
-			text, err := bson.MarshalExtJSONIndent(stored[0], true, false, "", "  ")
-			testenv.Check(t, errors.Join(err, os.WriteFile(path, append(text, '\n'), 0o600)))
-		}
-		text, err := os.ReadFile(path)
+		text, err := os.ReadFile(filepath.Join("testdata", name+"_v1.json"))
 		testenv.Check(t, err)
 		f.run(`{"insert": "` + collection + `", "documents": [` + string(text) + `]}`)
 	}
 
 	equal(t, f.all("changes"), today.all("changes"))
+	mirror.Keeps = true
 	equal(t, f.put(permitted(mirror), inserted, updated), [3]int64{0, 2, 0})
 	equal(t, f.logged("TTL"), 0)
 	positions, err := f.Positions(f.ctx)
 	testenv.Check(t, err)
 	equal(t, positions, []documents.Position{position})
-	marks, err := f.Backfills(f.ctx, "job")
-	testenv.Check(t, err)
-	equal(t, marks, []backfill.Progress{mark})
+	equal(t, testenv.Must(f.Tables(f.ctx, "job")), []reconcile.Table{{Job: "job", Name: "T", Mark: &mark}})
 	letter := f.letters()[0]
+	letter.Sink.Keeps = true
 	equal(t, []any{letter.ID, letter.Change, letter.Sink}, []any{today.letters()[0].ID, lost, mirror})
 	equal(t, f.count("T_live"), 0)
 	f.put(mirror, letter.Change)

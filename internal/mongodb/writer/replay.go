@@ -3,29 +3,30 @@ package writer
 import (
 	"context"
 	"fmt"
-	"maps"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
+	"github.com/spanbeam/spanbeam/internal/reconcile"
+	"github.com/spanbeam/spanbeam/internal/settings"
 )
 
 // replayBatch bounds the letters held in memory, each of which may be large.
 const replayBatch = 64
 
-// Replay writes dead letters again, each as its job wrote, and deletes those that are now stored. With no ids it takes
-// all of the job's.
-func Replay(ctx context.Context, db *mongodb.Database, job string, ids ...string) (stored, refused int, err error) {
+// Replay writes dead letters again, each under its job's present settings, and deletes those that are now stored
+// or no longer wanted. With no ids it takes all of the job's, and with no name all there are.
+func Replay(ctx context.Context, db *mongodb.Database, job string, ids ...string) (done, refused int, err error) {
 	var batch []state.DeadLetter
 	flush := func() error {
 		count, err := replay(ctx, db, batch)
 		if err == nil {
-			stored, refused, batch = stored+count, refused+len(batch)-count, nil
+			done, refused, batch = done+count, refused+len(batch)-count, nil
 		}
 		return err
 	}
+	began := time.Now()
 	for letter, err := range state.Of(db).DeadLetters(ctx, job, ids...) {
 		if letter.Document != nil {
 			letter.Sink.OwnCollection = letter.Collection
@@ -35,45 +36,36 @@ func Replay(ctx context.Context, db *mongodb.Database, job string, ids ...string
 			err = flush()
 		}
 		if err != nil {
-			return stored, refused, err
+			return done, refused, err
 		}
-		batch = append(batch, letter)
+		// One that this replay has stored again is not tried twice.
+		if !letter.StoredAt.After(began) {
+			batch = append(batch, letter)
+		}
 	}
 	if len(batch) > 0 {
 		err = flush()
 	}
-	return stored, refused, err
+	return done, refused, err
 }
 
-// replay returns how many of the letters, which share a sink, are now stored.
+// replay takes letters that share a sink. One that saves no position has no other settings than those.
 func replay(ctx context.Context, db *mongodb.Database, letters []state.DeadLetter) (int, error) {
-	if err := letters[0].Sink.Validate(); err != nil {
+	job := settings.Job{Sink: letters[0].Sink}
+	if err := job.Sink.Validate(); err != nil {
 		return 0, fmt.Errorf("dead letter %s: %w", letters[0].ID, err)
 	}
-	sink := NewSink(db, letters[0].Sink)
-	var entries []*entry
-	ids := map[*entry]string{}
-	for _, letter := range letters {
-		// Past the horizon, the tombstone that would stop the letter may be gone.
-		if mirror, ok := sink.form.(mirrorForm); ok && time.Since(letter.StoredAt) > mirror.horizon() {
-			continue
+	position, found, err := state.Of(db).Load(ctx, job.Name())
+	job.Sink.Keeps = false
+	var records []reconcile.Table
+	if found && position.Source == letters[0].Change.Source {
+		job.Sink.ChangeTTL = false
+		if job, err = job.As(position); err == nil {
+			records, err = state.Of(db).Tables(ctx, job.Name())
 		}
-		e := &entry{to: sink.destination(letter.Change.Source, letter.Change.Table), change: letter.Change}
-		e.own = letter.Document
-		// The letter's TTL may be an old one, which must not be applied to the collection.
-		if err := sink.manager.Accept(ctx, e.to.spec); err != nil {
-			return 0, err
-		}
-		sink.encode(e)
-		entries, ids[e] = append(entries, e), letter.ID
 	}
-	if err := sink.send(ctx, entries); err != nil {
+	if err != nil {
 		return 0, err
 	}
-	maps.DeleteFunc(ids, func(e *entry, _ string) bool { return e.outcome == rejected })
-	if len(ids) == 0 {
-		return 0, nil
-	}
-	_, err := state.Of(db).DeleteDeadLetters(ctx, sink.settings.Job, slices.Collect(maps.Values(ids))...)
-	return len(ids), err
+	return NewSink(db, job).Letters(records).replay(ctx, letters)
 }

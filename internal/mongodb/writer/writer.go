@@ -12,7 +12,6 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
-	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
 const (
@@ -36,8 +35,8 @@ type Counts struct {
 type Writer struct {
 	sink *Sink
 	seed maphash.Seed
-	// destinations spares each change the filling in of a collection's name.
-	destinations map[tableID]*destination
+	// tables spares each change the look-up of its collection and its TTL rules.
+	tables map[tableID]*table
 
 	stop    context.CancelFunc
 	senders sync.WaitGroup
@@ -80,7 +79,7 @@ func (q *queue) signal() {
 // NewWriter starts a Writer, which runs until Close.
 func (s *Sink) NewWriter() *Writer {
 	ctx, stop := context.WithCancel(context.Background())
-	w := &Writer{sink: s, seed: maphash.MakeSeed(), destinations: map[tableID]*destination{}, stop: stop}
+	w := &Writer{sink: s, seed: maphash.MakeSeed(), tables: map[tableID]*table{}, stop: stop}
 	w.changed = sync.NewCond(&w.mu)
 	for i := range w.queues {
 		w.queues[i].wake = make(chan struct{}, 1)
@@ -104,19 +103,19 @@ func (w *Writer) AddDocument(ctx context.Context, document bson.Raw, since time.
 
 func (w *Writer) enqueue(ctx context.Context, e *entry) error {
 	id := tableID{e.change.Source, e.change.Table}
-	e.to = w.destinations[id]
-	if e.to == nil {
-		e.to = w.sink.destination(id.source, id.table)
-		w.destinations[id] = e.to
-	}
-	w.sink.encode(e)
-	if w.sink.limiter != nil {
-		if pause := w.sink.limiter.Reserve().Delay(); pause > 0 {
-			if err := retry.Sleep(ctx, pause); err != nil {
-				return err
-			}
+	if w.tables[id] == nil {
+		t, err := w.sink.tableOf(ctx, id.source, id.table)
+		if err != nil {
+			return err
 		}
+		w.tables[id] = t
 	}
+	e.table = w.tables[id]
+	w.sink.encode(e)
+	if err := w.sink.pace(ctx, 1); err != nil {
+		return err
+	}
+
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	choice := uint64(w.added / mongodb.BatchSize)
