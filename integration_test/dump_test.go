@@ -78,3 +78,19 @@ func readFixture[T any](t *testing.T, path string) (value T) {
 	testenv.Check(t, bson.UnmarshalExtJSON(text, true, &value))
 	return value
 }
+
+// rollBack gives each collection its documents from a dump again. Unlike a restore, that leaves no other trace.
+func (d target) rollBack(collections []dumpedCollection) {
+	for _, now := range d.dump() {
+		if now.Type != "view" {
+			_, err := d.Collection(now.Name).DeleteMany(d.t.Context(), bson.D{})
+			testenv.Check(d.t, err)
+		}
+	}
+	for _, c := range collections {
+		if len(c.Documents) > 0 {
+			_, err := d.Collection(c.Name).InsertMany(d.t.Context(), c.Documents)
+			testenv.Check(d.t, err)
+		}
+	}
+}

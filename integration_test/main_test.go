@@ -28,9 +28,10 @@ var (
 	realInstance = flag.String("instance", "", "use this real Spanner instance, projects/P/instances/I")
 	servePrism   = flag.Int("serve-prism", 0, "be a Prism server on this port, and run no test")
 
-	program  string
-	google   *emulator.Emulator
-	database *mongod.Server
+	// quickProgram plans and audits every second, where program does so every 30.
+	program, quickProgram string
+	google                *emulator.Emulator
+	database              *mongod.Server
 )
 
 func TestMain(m *testing.M) {
@@ -54,11 +55,9 @@ func runTests(m *testing.M) int {
 	folder, err := os.MkdirTemp("", "spanbeam-test-")
 	exitOn(err)
 	defer os.RemoveAll(folder)
-	program = filepath.Join(folder, "spanbeam")
-	output, err := exec.Command("go", "build", "-o", program, "../cmd/spanbeam").CombinedOutput()
-	if err != nil {
-		exitOn(fmt.Errorf("%w: %s", err, output))
-	}
+	program, quickProgram = filepath.Join(folder, "spanbeam"), filepath.Join(folder, "spanbeam-quick")
+	build(program, "")
+	build(quickProgram, "-X github.com/spanbeam/spanbeam/internal/controller.lookInterval=1s")
 
 	google, err = startSpanner(ctx)
 	exitOn(err)
@@ -73,6 +72,14 @@ func runTests(m *testing.M) int {
 	exitOn(err)
 	*jobopts.Endpoint, *jobopts.EnvironmentType = fmt.Sprint("localhost:", port), "loopback"
 	return m.Run()
+}
+
+func build(path, linkerFlags string) {
+	output, err := exec.Command("go", "build", "-ldflags", "-s "+linkerFlags, "-o", path,
+		"../cmd/spanbeam").CombinedOutput()
+	if err != nil {
+		exitOn(fmt.Errorf("%w: %s", err, output))
+	}
 }
 
 func startSpanner(ctx context.Context) (*emulator.Emulator, error) {

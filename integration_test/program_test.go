@@ -1,9 +1,15 @@
 package integration
 
 import (
+	"context"
+	"fmt"
+	"os"
 	"os/exec"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -106,4 +112,19 @@ func (p *process) says(text string) func() error {
 	return func() error {
 		return testenv.Unless(strings.Contains(p.stderr.String(), text), "its log lacks %q", text)
 	}
+}
+
+// watchMemory returns a function that gives the process's peak resident bytes, as last seen. The figure in its exit
+// status would count the test's own, from before the exec.
+func (p *process) watchMemory() (peak func() int64) {
+	var seen atomic.Int64
+	inBackground(p.t, func(ctx context.Context) {
+		for ; ctx.Err() == nil && p.running(); time.Sleep(10 * time.Millisecond) {
+			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.command.Process.Pid))
+			if found := regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status); found != nil {
+				seen.Store(testenv.Must(strconv.ParseInt(string(found[1]), 10, 64)) << 10)
+			}
+		}
+	})
+	return seen.Load
 }
