@@ -4,7 +4,6 @@ go 1.26.8
 
 require (
 	cloud.google.com/go v0.123.0
-	cloud.google.com/go/longrunning v1.5.0
 	cloud.google.com/go/spanner v1.96.2
 	github.com/apache/beam/sdks/v2 v2.79.0
 	github.com/cloudspannerecosystem/spanner-change-streams-tail v0.4.2
@@ -15,7 +14,6 @@ require (
 	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.51.0
 	google.golang.org/grpc v1.86.0
-	google.golang.org/protobuf v1.36.12
 )
 
 require (
@@ -24,6 +22,7 @@ require (
 	cloud.google.com/go/auth/oauth2adapt v0.3.1 // indirect
 	cloud.google.com/go/compute/metadata v0.10.0 // indirect
 	cloud.google.com/go/iam v1.15.1 // indirect
+	cloud.google.com/go/longrunning v1.5.0 // indirect
 	cloud.google.com/go/monitoring v1.32.1 // indirect
 	cloud.google.com/go/profiler v0.7.2 // indirect
 	cloud.google.com/go/secretmanager v1.26.0 // indirect
@@ -99,6 +98,7 @@ require (
 	google.golang.org/genproto v0.0.0-20261123191846-1e707ab9fbc2 // indirect
 	google.golang.org/genproto/googleapis/api v0.0.0-20261208174415-ec42e8b014cb // indirect
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20261208174415-ec42e8b014cb // indirect
+	google.golang.org/protobuf v1.36.12 // indirect
 )
 
 replace github.com/spanbeam/spanbeam => ../

@@ -81,8 +81,7 @@ func (r row) result(bySubject map[rig.Subject]*series) report.Result {
 	result := report.Result{
 		Name: r.name, Title: r.title, Unit: r.metric.unit, Against: r.against,
 		LowerIsBetter: r.metric.lowerIsBetter, Target: r.target,
-		// The ratios of live loads, in the thousands, are those of Java's runner and would flatten the rest.
-		Charted: r.target.AtLeast > 0 && (r.hasGoPeer() || r.theirs.Program == rig.Java) && r.ours.Workload.Live == 0,
+		Charted: r.target.AtLeast > 0 && (r.hasGoPeer() || r.theirs.Program == rig.Java),
 	}
 	result.Ours, result.Err = bySubject[r.ours].values(r.metric)
 	if r.against != "" {

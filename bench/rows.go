@@ -12,7 +12,6 @@ import (
 // The other sides of a comparison.
 const (
 	goPeer   = "Go peer"
-	javaPeer = "Java"
 	baseline = "baseline"
 )
 

@@ -9,10 +9,9 @@ import (
 )
 
 func readGroups(changes int) []group {
-	const peerSlices, javaSlices = 2, 1
+	const peerSlices = 2
 	spec := standard(changes)
 	read := readRow("read/googlesql", "Read, GoogleSQL", spec, peerSlices)
-	java := subject(rig.Java, protocol.Read, spec, javaSlices)
 	form := func(name, title string, postgres, mutable bool) group {
 		spec := varied(changes, func(s *workload.Spec) { s.Postgres, s.Mutable = postgres, mutable })
 		return group{readRow(name, title, spec, peerSlices).wanting(atLeast(5))}
@@ -20,11 +19,8 @@ func readGroups(changes int) []group {
 	return []group{
 		{
 			read.wanting(atLeast(8)),
-			read.versus("read/java/cpu", javaPeer, java).wanting(atLeast(5)),
 			read.versus("read/java/no-runner", "Java without a runner",
 				subject(rig.Java, protocol.DAO, spec, everything/2)).wanting(atLeast(5)),
-			read.versus("read/java/memory", javaPeer, java).
-				measuring("Peak memory of that read", peakMemory).wanting(atLeast(5)),
 			read.versus("read/limit", "bytes off the wire", ours(protocol.Wire, spec)),
 			read.instead("interface/dao", "The DAO alone", ours(protocol.DAO, spec)),
 		},
@@ -107,8 +103,7 @@ func latencyGroup() group {
 	emit := func(name, title string, percentile, perSecond int) row {
 		return row{
 			name: "latency/emit-" + name, title: "Commit to emit, " + title, metric: latency(percentile),
-			ours:    ours(protocol.Read, load(perSecond)),
-			against: javaPeer, theirs: subject(rig.Java, protocol.Read, load(perSecond), everything),
+			ours: ours(protocol.Read, load(perSecond)),
 		}
 	}
 	stored := func(name string, percentile int) row {
@@ -118,8 +113,7 @@ func latencyGroup() group {
 		}
 	}
 	return group{
-		emit("p50", "p50", 50, busy).wanting(atLeast(2)), emit("p99", "p99", 99, busy).wanting(atLeast(2)),
-		// On a small machine the busy load is more than Java's direct runner can carry.
+		emit("p50", "p50", 50, busy), emit("p99", "p99", 99, busy),
 		emit("light", "p50 at 200 changes a second", 50, light),
 		stored("p50", 50), stored("p99", 99),
 	}

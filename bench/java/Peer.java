@@ -11,12 +11,8 @@ public final class Peer {
     try (BufferedReader input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8))) {
       for (String line = input.readLine(); line != null; line = input.readLine()) {
         Task task = Task.of(json.readTree(line));
-        Tally tally = new Tally(task.expect());
-        if (task.job().equals("dao")) {
-          WithoutRunner.read(task, tally);
-        } else {
-          OnDirectRunner.read(task, tally);
-        }
+        Tally tally = new Tally();
+        WithoutRunner.read(task, tally);
         System.out.println(tally.toJson());
       }
     } catch (Exception failure) {

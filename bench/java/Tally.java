@@ -3,9 +3,6 @@ import com.fasterxml.jackson.core.JsonParser;
 import com.fasterxml.jackson.core.JsonToken;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
-import java.time.Instant;
-import java.util.ArrayList;
-import java.util.List;
 import java.util.zip.CRC32C;
 import org.apache.beam.sdk.io.gcp.spanner.changestreams.model.DataChangeRecord;
 import org.apache.beam.sdk.io.gcp.spanner.changestreams.model.Mod;
@@ -14,43 +11,25 @@ import org.apache.beam.sdk.io.gcp.spanner.changestreams.model.Mod;
 final class Tally {
   private static final JsonFactory JSON = new JsonFactory();
 
-  private final int expect;
-  private final List<Long> latencies = new ArrayList<>();
   private long count;
   private long sum;
 
-  /** A tally that expects changes notes the latency of each. */
-  Tally(int expect) {
-    this.expect = expect;
-  }
-
   void add(DataChangeRecord record) throws IOException {
-    long commit = nanos(record.getCommitTimestamp().getSeconds(), record.getCommitTimestamp().getNanos());
+    long commit = record.getCommitTimestamp().getSeconds() * 1_000_000_000 + record.getCommitTimestamp().getNanos();
     for (Mod mod : record.getMods()) {
-      add(commit, mix(commit + cells(mod.getKeysJson()) + cells(mod.getNewValuesJson()) + mix(cells(mod.getOldValuesJson()))));
+      long current = cells(mod.getKeysJson()) + cells(mod.getNewValuesJson());
+      add(mix(commit + current + mix(cells(mod.getOldValuesJson()))));
     }
   }
 
-  private synchronized void add(long commit, long hash) {
+  private synchronized void add(long hash) {
     count++;
     sum += hash;
-    if (expect > 0) {
-      Instant now = Instant.now();
-      latencies.add(nanos(now.getEpochSecond(), now.getNano()) - commit);
-    }
-  }
-
-  synchronized boolean isFull() {
-    return count >= expect;
   }
 
   /** Returns a protocol.Result. */
   synchronized String toJson() {
-    return "{\"Tally\":{\"Count\":" + count + ",\"Sum\":" + Long.toUnsignedString(sum) + "},\"Latencies\":" + latencies + "}";
-  }
-
-  private static long nanos(long seconds, int nanos) {
-    return seconds * 1_000_000_000 + nanos;
+    return "{\"Tally\":{\"Count\":" + count + ",\"Sum\":" + Long.toUnsignedString(sum) + "}}";
   }
 
   private static long cells(String row) throws IOException {

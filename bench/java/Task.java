@@ -4,7 +4,7 @@ import org.apache.beam.sdk.io.gcp.spanner.SpannerConfig;
 import org.apache.beam.sdk.options.ValueProvider.StaticValueProvider;
 
 /** What the Java peer needs of a protocol.Task. */
-record Task(String job, SpannerConfig database, String stream, Timestamp start, Timestamp end, int expect) {
+record Task(SpannerConfig database, String stream, Timestamp start, Timestamp end) {
   static Task of(JsonNode json) {
     String[] path = json.get("Database").asText().split("/");
     SpannerConfig database = SpannerConfig.create()
@@ -12,12 +12,7 @@ record Task(String job, SpannerConfig database, String stream, Timestamp start, 
         .withInstanceId(path[3])
         .withDatabaseId(path[5])
         .withEmulatorHost(StaticValueProvider.of(json.get("Addr").asText()));
-    return new Task(json.get("Job").asText(), database, json.get("Stream").asText(),
-        Timestamp.parseTimestamp(json.get("Start").asText()), Timestamp.parseTimestamp(json.get("End").asText()),
-        json.get("Expect").asInt());
-  }
-
-  boolean isLive() {
-    return expect > 0;
+    return new Task(database, json.get("Stream").asText(),
+        Timestamp.parseTimestamp(json.get("Start").asText()), Timestamp.parseTimestamp(json.get("End").asText()));
   }
 }

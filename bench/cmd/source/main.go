@@ -7,7 +7,6 @@ import (
 	"log"
 	"os"
 
-	"github.com/spanbeam/spanbeam/bench/internal/metadata"
 	"github.com/spanbeam/spanbeam/bench/internal/workload"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
 )
@@ -17,10 +16,7 @@ func main() {
 	if err := json.Unmarshal([]byte(os.Args[len(os.Args)-1]), &spec); err != nil {
 		log.Fatal(err)
 	}
-	var forJava metadata.Table
-	config := spec.Config()
-	config.Wrap, config.Register = forJava.Wrap, forJava.Register
-	server, err := streamtest.Start(config)
+	server, err := streamtest.Start(spec.Config())
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -22,10 +22,7 @@ var (
 		"-Dio.grpc.internal.DnsNameResolverProvider.enable_jndi=false",
 	}
 	warmUpLoad = workload.Spec{Partitions: 4, Columns: 10, RowsPerRecord: 1, RecordsPerTransaction: 1, Changes: 200_000}
-	javaWarmUp = []Subject{
-		{Program: Java, Job: protocol.DAO, Workload: warmUpLoad, Slices: workload.Slices},
-		{Program: Java, Job: protocol.Read, Workload: warmUpLoad, Slices: 2},
-	}
+	javaWarmUp = Subject{Program: Java, Job: protocol.DAO, Workload: warmUpLoad, Slices: workload.Slices}
 )
 
 // jvm does one task after another, so that it warms up only once.
@@ -44,10 +41,8 @@ func (r *Rig) startJava(ctx context.Context) error {
 	r.java = &jvm{p}
 	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()
-	for _, subject := range javaWarmUp {
-		if _, err := r.once(ctx, subject, ""); err != nil {
-			return fmt.Errorf("warming up: %w", err)
-		}
+	if _, err := r.once(ctx, javaWarmUp, ""); err != nil {
+		return fmt.Errorf("warming up: %w", err)
 	}
 	return nil
 }
