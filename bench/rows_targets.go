@@ -34,7 +34,7 @@ func writeGroups(changes int) []group {
 	const peerSlices, hotRows = 4, 100
 	spec := standard(changes)
 	updates := func(rows int) workload.Spec {
-		return varied(changes, func(s *workload.Spec) { s.Pattern, s.Preloaded = workload.Updates, rows })
+		return varied(changes, func(s *workload.Spec) { s.Mix, s.WholeRows, s.Preloaded = workload.Mix{Updates: 100}, true, rows })
 	}
 	log := writeRow("log/baseline", "Log mode", protocol.Log, spec, peerSlices)
 	mirror := writeRow("mirror/new", "Mirror, new rows", protocol.Mirror, spec, peerSlices)

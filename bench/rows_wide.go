@@ -46,7 +46,7 @@ func interfaceGroups() []group {
 	startUp.ours.WithStartUp, startUp.theirs.WithStartUp = true, true
 
 	table := varied(1, func(s *workload.Spec) { s.Preloaded = 20_000 })
-	mixed := varied(20_000, func(s *workload.Spec) { s.Pattern, s.RecordsPerTransaction = workload.Mixed, 3 })
+	mixed := varied(20_000, func(s *workload.Spec) { s.Mix, s.RecordsPerTransaction = workload.Mix{Updates: 40, Deletes: 20}, 3 })
 	return []group{
 		{tail("interface/tail", "`spanbeam tail`", cpuPerChange, standard(60_000), 2), startUp},
 		{
@@ -72,7 +72,7 @@ func freshGroup(seed uint64) group {
 	spec := workload.Spec{
 		Seed: seed, Postgres: r.IntN(2) == 0, Mutable: r.IntN(2) == 0,
 		Partitions: 1 + r.IntN(32), Columns: 4 + r.IntN(37),
-		Values: workload.Drawn, Pattern: workload.Mixed,
+		Values: workload.Drawn, Mix: workload.Mix{Updates: 40, Deletes: 20},
 		RowsPerRecord: 1 + r.IntN(4), RecordsPerTransaction: 1 + r.IntN(4),
 	}
 	spec.Changes = 1_000_000 / spec.Columns

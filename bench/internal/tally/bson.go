@@ -27,7 +27,7 @@ func CommitNanos(document bson.Raw) int64 {
 }
 
 // MirrorDocument hashes a stored row.
-func MirrorDocument(document bson.Raw) Hash { return Stored(cells(document)) }
+func MirrorDocument(document bson.Raw) Hash { return Stored("events", cells(document)) }
 
 func cells(document bson.Raw) (sum Hash) {
 	elements, _ := document.Elements()

@@ -73,8 +73,8 @@ func Change(commitNanos int64, current, old Hash) Hash {
 	return mix(Hash(commitNanos) + current + mix(old))
 }
 
-// Stored hashes a table's row, which has no time and no old values.
-func Stored(cells Hash) Hash { return Change(0, cells, 0) }
+// Stored hashes a table's row.
+func Stored(table string, cells Hash) Hash { return mix(cells + mix(Text(table))) }
 
 func mix(h Hash) Hash {
 	h *= 0x9e3779b97f4a7c15

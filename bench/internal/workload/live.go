@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
-	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
 )
 
@@ -18,14 +17,14 @@ func (s Spec) LiveChanges() int { return s.Changes + 1 }
 // Drive waits until every partition has been queried, and then commits inserts in real time.
 func (s Spec) Drive(server *streamtest.Server, tell func(Event)) {
 	queried := whenAllQueried(server, s.Partitions)
-	tell(Event{Manifest: describe(server), Mark: Mark{Time: server.Now()}})
+	tell(Event{Manifest: s.Describe(server), Mark: Mark{Time: server.Now()}})
 	<-queried
 	time.Sleep(Settling)
 
 	g, began := newGenerator(s), server.Now()
 	var changes tally.Tally
 	commit := func() {
-		record, _ := g.record(cs.Insert, 1)
+		record := g.oneInsert().DataChangeRecord
 		changes.Add(tally.Mod(server.Commit(record), record.Mods[0]))
 	}
 	tell(Event{})

@@ -1,17 +1,7 @@
 // Package workload describes what a simulated Spanner holds, and generates it from a seed.
 package workload
 
-import (
-	"time"
-
-	"github.com/spanbeam/spanbeam/bench/internal/tally"
-)
-
-// The names in every workload. Lower case suits both dialects.
-const (
-	Table = "events"
-	Key   = "id"
-)
+import "time"
 
 // Values says what a workload's columns hold.
 type Values int
@@ -28,33 +18,36 @@ const (
 	Drawn
 )
 
-// Pattern says what a workload's changes do.
-type Pattern int
-
-// The patterns.
-const (
-	Inserts Pattern = iota
-	// Updates write two columns of a random preloaded row, and report the whole row.
-	Updates
-	// Mixed has inserts, deletes, and sparse updates with their old values.
-	Mixed
-)
+// Mix is the percentage of records that update or delete random rows. The rest insert.
+// An update writes two columns.
+type Mix struct{ Updates, Deletes int }
 
 // Spec is a workload.
 type Spec struct {
 	Seed              uint64
 	Postgres, Mutable bool
-	Partitions        int
+	// WholeRows captures NEW_ROW. Otherwise an update is sparse, and has its old values.
+	WholeRows  bool
+	Partitions int
 	// Hot puts nineteen records of twenty in one partition.
 	Hot bool
 
-	// Columns counts the key too.
-	Columns                              int
-	Values                               Values
-	Pattern                              Pattern
+	// Tables take the records in turn. Columns counts the key too.
+	Tables, Columns int
+	Values          Values
+	// Items, if set, replaces the tables with Orders and OrderItems, and inserts that many items under each order.
+	Items int
+	// Masked also tallies the rows as [Where] and a hash of [MaskedColumn] leave them.
+	Masked bool
+
+	Mix Mix
+	// EachOnce updates no row again before all the others have had their turn.
+	EachOnce                             bool
 	RowsPerRecord, RecordsPerTransaction int
 	// Preloaded rows are inserted before the first mark, and Changes follow it.
 	Preloaded, Changes int
+	// Span is the commit time that a backlog covers. By default it has 2,000 changes a second.
+	Span time.Duration
 
 	// Live spreads the changes over that much real time, once a reader has come. Otherwise they are a backlog.
 	Live time.Duration
@@ -65,36 +58,8 @@ type Spec struct {
 // Minimal returns the smallest workload of the same kind, on which a reader does nothing but start and stop.
 func (s Spec) Minimal() Spec {
 	return Spec{
-		Postgres: s.Postgres, Mutable: s.Mutable, Pattern: s.Pattern, Preloaded: min(s.Preloaded, 1),
-		Partitions: 1, Columns: 3, RowsPerRecord: 1, RecordsPerTransaction: 1, Changes: 1,
+		Postgres: s.Postgres, Mutable: s.Mutable, WholeRows: s.WholeRows, Partitions: 1,
+		Tables: s.Tables, Columns: 3, Items: min(s.Items, 1), Masked: s.Masked,
+		Mix: s.Mix, RowsPerRecord: 1, RecordsPerTransaction: 1, Preloaded: min(s.Preloaded, 1), Changes: 1,
 	}
-}
-
-// Slices is how many marks follow a backlog's first.
-const Slices = 20
-
-// Mark is a time between commits, with what a reader must have by then.
-type Mark struct {
-	Time time.Time
-	// Changes are those since the first mark. Rows are the whole table.
-	Changes, Rows tally.Tally
-}
-
-// Manifest says where a workload is served, and what it holds.
-type Manifest struct {
-	Addr, Database, Stream string
-	Tokens                 []string
-	// Origin comes before the preloaded rows.
-	Origin time.Time
-	// Marks cut a backlog into equal slices.
-	Marks []Mark
-}
-
-// Event is a line from a source: one when it is ready, and for a live workload one
-// when its load begins, one when that ends, and one after a closing change.
-type Event struct {
-	Manifest Manifest
-	Mark     Mark
-	// Listings counts the initial queries whose start lay within the load.
-	Listings int64
 }
