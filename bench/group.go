@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/report"
 	"github.com/spanbeam/spanbeam/bench/internal/rig"
 )
@@ -20,17 +19,34 @@ type row struct {
 	ours, theirs rig.Subject
 	// against names theirs. Without it there is no other subject.
 	against string
-	target  report.Target
+	// subtracts makes the row's figure ours less theirs, where others have a ratio.
+	subtracts bool
+	target    report.Target
+	// halfOf names a row. Half of its lead is this one's target.
+	halfOf string
+	// isSlow keeps the row out of a quick run.
+	isSlow bool
 }
 
-func (r row) hasGoPeer() bool { return r.theirs.Program == rig.Peer }
+func (r row) needsJava() bool { return r.theirs.Program.NeedsJava() }
 
-func (r row) isQuick() bool {
-	return r.target != (report.Target{}) && (r.hasGoPeer() || r.theirs.Job == protocol.Insert || r.ours.Replay)
-}
+func (r row) isQuick() bool { return r.target != (report.Target{}) && !r.needsJava() && !r.isSlow }
+
+// alone returns the row without its other side, and so without its target.
+func (r row) alone() row { return row{name: r.name, title: r.title, metric: r.metric, ours: r.ours} }
 
 // group is rows that share subjects or workloads, and so are measured together.
 type group []row
+
+// slow keeps the groups out of a quick run.
+func slow(groups ...group) []group {
+	for _, g := range groups {
+		for i := range g {
+			g[i].isSlow = true
+		}
+	}
+	return groups
+}
 
 // series is a subject's runs in a group.
 type series struct {
@@ -41,16 +57,17 @@ type series struct {
 }
 
 // run gives every subject one run in each round, so that a slow spell of the machine falls on all alike.
-func (g group) run(ctx context.Context, r *rig.Rig, rounds int, profiles string) []report.Result {
-	defer r.DropSources()
+// A quick run spends no more rounds on a group that is far from all its targets.
+func (g group) run(ctx context.Context, r *rig.Rig, how settings) (results []report.Result) {
+	defer r.Rest()
 	var order []*series
 	bySubject := map[rig.Subject]*series{}
 	enter := func(subject rig.Subject, name string) {
 		if bySubject[subject] == nil {
 			bySubject[subject] = &series{subject: subject}
 			order = append(order, bySubject[subject])
-			if profiles != "" {
-				bySubject[subject].profile = filepath.Join(profiles, strings.ReplaceAll(name, "/", "-")+".prof")
+			if how.profiles != "" && subject.Program == rig.Ours {
+				bySubject[subject].profile = filepath.Join(how.profiles, strings.ReplaceAll(name, "/", "-")+".prof")
 			}
 		}
 	}
@@ -60,7 +77,7 @@ func (g group) run(ctx context.Context, r *rig.Rig, rounds int, profiles string)
 			enter(row.theirs, row.name+"-other")
 		}
 	}
-	for range rounds {
+	for range how.runs {
 		for _, s := range order {
 			if s.err == nil {
 				var sample rig.Sample
@@ -69,10 +86,15 @@ func (g group) run(ctx context.Context, r *rig.Rig, rounds int, profiles string)
 			}
 		}
 		slices.Reverse(order)
-	}
-	results := make([]report.Result, len(g))
-	for i, row := range g {
-		results[i] = row.result(bySubject)
+		results = nil
+		hopeless := how.size.quick
+		for i, row := range g {
+			results = append(results, row.result(bySubject))
+			hopeless = hopeless && results[i].MissedBy(2)
+		}
+		if hopeless {
+			break
+		}
 	}
 	return results
 }
@@ -80,10 +102,12 @@ func (g group) run(ctx context.Context, r *rig.Rig, rounds int, profiles string)
 func (r row) result(bySubject map[rig.Subject]*series) report.Result {
 	result := report.Result{
 		Name: r.name, Title: r.title, Unit: r.metric.unit, Against: r.against,
-		LowerIsBetter: r.metric.lowerIsBetter, Target: r.target,
-		Charted: r.target.AtLeast > 0 && (r.hasGoPeer() || r.theirs.Program == rig.Java),
+		LowerIsBetter: r.metric.lowerIsBetter, Subtracts: r.subtracts, Target: r.target,
+		Charted: r.target.AtLeast > 0 && (r.theirs.Program == rig.Peer || r.needsJava()),
 	}
 	result.Ours, result.Err = bySubject[r.ours].values(r.metric)
+	// A command that ends at once may not have been seen, and then has no peak.
+	result.Peaks, _ = bySubject[r.ours].values(peakMemory)
 	if r.against != "" {
 		var err error
 		result.Theirs, err = bySubject[r.theirs].values(r.metric)

@@ -17,6 +17,10 @@ var (
 	cpuPerChange = metric{"µs CPU/change", true, func(s rig.Sample) float64 {
 		return s.CPU.Seconds() * 1e6 / float64(s.Changes)
 	}}
+	mongoCPUPerChange = metric{cpuPerChange.unit, true, func(s rig.Sample) float64 {
+		return s.MongoCPU.Seconds() * 1e6 / float64(s.Changes)
+	}}
+	seconds    = metric{"s", true, func(s rig.Sample) float64 { return s.Wall.Seconds() }}
 	changeRate = metric{"changes/s", false, func(s rig.Sample) float64 {
 		return float64(s.Changes) / s.Wall.Seconds()
 	}}

@@ -1,11 +1,10 @@
-// Command ours does a benchmark's task with spanbeam's packages at their defaults, or measures one of the two limits.
+// Command ours does a benchmark's task with spanbeam's packages.
 package main
 
 import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
 	"github.com/spanbeam/spanbeam/bench/internal/protocol"
-	"github.com/spanbeam/spanbeam/transforms"
 )
 
 func main() {
@@ -18,12 +17,7 @@ func main() {
 		protocol.Log:      replicate,
 		protocol.Mirror:   replicate,
 		protocol.Backfill: replicate,
+		protocol.Prepare:  replicate,
 		protocol.Verify:   verify,
-		protocol.Wire:     readWire,
-		protocol.Insert:   insertMany,
 	})
-}
-
-func sourceOf(task protocol.Task) transforms.Source {
-	return transforms.Source{Database: task.Database, Stream: task.Stream}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
+	"github.com/spanbeam/spanbeam/bench/internal/daoread"
 	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
 	"github.com/spanbeam/spanbeam/changestreams"
@@ -34,11 +35,16 @@ func onPrism(build func(beam.Scope, *transforms.Stream)) protocol.Runner {
 		defer full()
 		collector.Expect, collector.Full = task.Expect, full
 		p, s := beam.NewPipelineWithRoot()
-		build(s, transforms.ReadChangeStream(s, sourceOf(task),
+		build(s, transforms.ReadChangeStream(s, transforms.Source{Database: task.Database, Stream: task.Stream},
 			transforms.WithStart(task.Start), transforms.WithEnd(task.End), transforms.WithStop(stop)))
 		err := pipelines.Run(context.WithoutCancel(ctx), "prism", p)
 		return collector.Result(), err
 	}
+}
+
+func readWithDAO(ctx context.Context, task protocol.Task) (protocol.Result, error) {
+	err := daoread.EachRecord(ctx, task, collectRecord)
+	return collector.Result(), err
 }
 
 func read(s beam.Scope, stream *transforms.Stream) { beam.ParDo0(s, collectRecord, stream.Records()) }

@@ -3,12 +3,11 @@ package main
 
 import (
 	"context"
-	"strings"
 
 	"cloud.google.com/go/spanner"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
-	"github.com/cloudspannerecosystem/spanner-change-streams-tail/changestreams"
 
+	"github.com/spanbeam/spanbeam/bench/internal/peer"
 	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/tally"
 )
@@ -21,7 +20,7 @@ func main() {
 // read uses the reader by itself, so it pays nothing for Beam.
 func read(ctx context.Context, task protocol.Task) (protocol.Result, error) {
 	var collector protocol.Collector
-	err := eachRecord(ctx, task, func(record *changestreams.DataChangeRecord) {
+	err := peer.EachRecord(ctx, task, func(_ string, record *peer.Record) {
 		for _, mod := range record.Mods {
 			commit := record.CommitTimestamp
 			collector.Add(commit,
@@ -31,35 +30,8 @@ func read(ctx context.Context, task protocol.Task) (protocol.Result, error) {
 	return collector.Result(), err
 }
 
-// eachRecord calls visit from a goroutine for each partition.
-func eachRecord(ctx context.Context, task protocol.Task, visit func(*changestreams.DataChangeRecord)) error {
-	path := strings.Split(task.Database, "/")
-	reader, err := changestreams.NewReaderWithConfig(ctx, path[1], path[3], path[5], task.Stream,
-		changestreams.Config{StartTimestamp: task.Start, EndTimestamp: task.End})
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
-	return reader.Read(ctx, func(result *changestreams.ReadResult) error {
-		for _, changeRecord := range result.ChangeRecords {
-			for _, record := range changeRecord.DataChangeRecords {
-				visit(record)
-			}
-		}
-		return nil
-	})
-}
-
-// columns is a row as the peer hands it over, from encoding/json.
-type columns = map[string]any
-
-func columnsOf(row spanner.NullJSON) columns {
-	decoded, _ := row.Value.(columns)
-	return decoded
-}
-
 func cells(row spanner.NullJSON) (sum tally.Hash) {
-	for name, value := range columnsOf(row) {
+	for name, value := range peer.ColumnsOf(row) {
 		sum += tally.Cell(name, hash(value))
 	}
 	return sum

@@ -35,3 +35,27 @@ func Peak(pid int) (int64, error) {
 	}
 	return kilobytes << 10, nil
 }
+
+// WatchPeak is for a process that cannot tell its own peak, which is gone once it has ended.
+// The function returned stops watching, and gives the last figure.
+func WatchPeak(pid int) func() int64 {
+	stop, last := make(chan struct{}), make(chan int64)
+	go func() {
+		var peak int64
+		for ticks := time.Tick(20 * time.Millisecond); ; {
+			if now, err := Peak(pid); err == nil {
+				peak = now
+			}
+			select {
+			case <-ticks:
+			case <-stop:
+				last <- peak
+				return
+			}
+		}
+	}()
+	return func() int64 {
+		close(stop)
+		return <-last
+	}
+}

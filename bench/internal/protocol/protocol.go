@@ -21,28 +21,30 @@ type Job string
 
 // The jobs. A subject does some of them.
 const (
-	Read     Job = "read"
-	DAO      Job = "dao"
-	Order    Job = "order"
-	Group    Job = "group"
-	Log      Job = "log"
+	Read  Job = "read"
+	DAO   Job = "dao"
+	Order Job = "order"
+	Group Job = "group"
+	Wire  Job = "wire"
+
+	Log Job = "log"
+	// Mirror applies the changes, and Backfill copies the rows that are there too.
 	Mirror   Job = "mirror"
 	Backfill Job = "backfill"
 	Verify   Job = "verify"
-	Wire     Job = "wire"
-	Insert   Job = "insert"
+	// Prepare is a mirror's first start, which makes its collections.
+	Prepare Job = "prepare"
 )
 
-// What every writer of a log keeps to.
-const (
-	LogCollection = "changes"
-	Lifetime      = 24 * time.Hour
-)
+// Lifetime is that of every log's documents.
+const Lifetime = 24 * time.Hour
 
 // spanbeam's documented defaults. A live run fails if no window begins where Window puts one.
 const (
 	Heartbeat = time.Second
 	Window    = 2 * time.Minute
+	// AuditRate is in rows a second.
+	AuditRate = 200
 )
 
 // Task is one run.
@@ -55,7 +57,10 @@ type Task struct {
 	// Tokens are given only to the Wire job, which cannot decode them for itself.
 	Tokens []string
 
-	MongoURI, MongoDB, Name string
+	Tables            []string
+	MongoURI, MongoDB string
+	// JobFile is all that spanbeam is told of a job that uses MongoDB.
+	JobFile string
 	// Profile is a file for a CPU profile.
 	Profile string
 }
@@ -63,6 +68,8 @@ type Task struct {
 // Result is what a subject saw.
 type Result struct {
 	Tally tally.Tally
+	// Differences are the rows that a Verify job found wrong.
+	Differences int64
 	// Latencies run from commit to emit, in order of arrival. Only a live run has them.
 	Latencies []time.Duration
 	// Elapsed replaces the process's own time, for a job that times only a part of its work.

@@ -3,7 +3,6 @@ package report
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 )
@@ -17,35 +16,57 @@ type Result struct {
 	// Against names the other side. A result without one is a plain figure.
 	Against string
 	// Ours and Theirs hold one value for each round.
-	Ours, Theirs  []float64
+	Ours, Theirs []float64
+	// Peaks are our side's memory in each round, in MiB.
+	Peaks         []float64
 	LowerIsBetter bool
-	Target        Target
+	// Subtracts compares the sides by their difference.
+	Subtracts bool
+	Target    Target
 	// Charted puts the result in the chart.
 	Charted bool
 	Err     error
 }
 
 // Figures returns each round's figure, sorted. That is how many times better ours
-// was; under an upper bound, how many times larger; and with no other side, ours itself.
+// was; under an upper bound, how many times larger, or how much; and with no other side, ours itself.
 func (r Result) Figures() []float64 {
 	figures := slices.Clone(r.Ours)
 	for i, theirs := range r.Theirs {
-		figures[i] /= theirs
-		if r.LowerIsBetter && r.Target.AtMost == 0 {
-			figures[i] = 1 / figures[i]
+		switch {
+		case r.Subtracts:
+			figures[i] -= theirs
+		case r.LowerIsBetter && r.Target.AtMost == 0:
+			figures[i] = theirs / figures[i]
+		default:
+			figures[i] /= theirs
 		}
 	}
 	slices.Sort(figures)
 	return figures
 }
 
+// Figure returns the median figure.
+func (r Result) Figure() float64 { return median(r.Figures()) }
+
+// Peak returns the median of the peaks, or 0 if there are none.
+func (r Result) Peak() float64 {
+	if len(r.Peaks) == 0 {
+		return 0
+	}
+	return median(r.Peaks)
+}
+
 // Missed reports whether the median figure is on the wrong side of the target.
-func (r Result) Missed() bool {
+func (r Result) Missed() bool { return r.MissedBy(1) }
+
+// MissedBy reports whether the median figure would miss a target that is easier by this factor.
+func (r Result) MissedBy(factor float64) bool {
 	if r.Err != nil {
 		return false
 	}
-	figure := median(r.Figures())
-	return figure < r.Target.AtLeast || r.Target.AtMost > 0 && figure > r.Target.AtMost
+	figure := r.Figure()
+	return r.Target.AtLeast > 0 && figure < r.Target.AtLeast/factor || r.Target.AtMost > 0 && figure > r.Target.AtMost*factor
 }
 
 func median(values []float64) float64 {
@@ -56,8 +77,16 @@ func median(values []float64) float64 {
 // number keeps three significant digits.
 func number(v float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'e', 2, 64), 64)
-	if math.Abs(rounded) >= 1000 && math.Abs(rounded) < 1e6 {
-		return fmt.Sprintf("%d,%03d", int(rounded)/1000, int(rounded)%1000)
+	if rounded >= 1000 {
+		return Count(int(rounded))
 	}
 	return strconv.FormatFloat(rounded, 'f', -1, 64)
+}
+
+// Count writes a number with commas between its thousands.
+func Count(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return fmt.Sprintf("%s,%03d", Count(n/1000), n%1000)
 }

@@ -7,29 +7,48 @@ import (
 	"text/tabwriter"
 )
 
-var headings = []string{"Measure", "Unit", "spanbeam", "Against", "Theirs", "Ratio", "Spread", "Target", "Result"}
+var headings = []string{
+	"Measure", "Unit", "spanbeam", "Against", "Theirs", "Ratio", "Spread", "Peak MiB", "Target", "Result",
+}
 
 func (r Result) cells() []string {
 	if r.Err != nil {
-		return []string{r.Title, r.Unit, "", r.Against, "", "", "", "", "FAILED"}
+		return []string{r.Title, r.Unit, "", r.Against, "", "", "", "", "", "FAILED"}
 	}
-	figures := r.Figures()
-	var theirs, ratio, times, target, verdict string
+	var theirs, ratio, peak, target, verdict string
 	if r.Against != "" {
-		times = "x"
-		theirs, ratio = number(median(r.Theirs)), number(median(figures))+times
+		theirs, ratio = number(median(r.Theirs)), r.marked(number(r.Figure()))
+	}
+	if r.Peak() > 0 {
+		peak = number(r.Peak())
 	}
 	switch {
 	case r.Target.AtLeast > 0:
-		target, verdict = fmt.Sprintf("≥ %g%s", r.Target.AtLeast, times), "met"
+		target, verdict = "≥ "+r.marked(fmt.Sprint(r.Target.AtLeast)), "met"
 	case r.Target.AtMost > 0:
-		target, verdict = fmt.Sprintf("≤ %g%s", r.Target.AtMost, times), "met"
+		target, verdict = "≤ "+r.marked(fmt.Sprint(r.Target.AtMost)), "met"
 	}
 	if r.Missed() {
 		verdict = "MISSED"
 	}
-	spread := number(figures[0]) + "–" + number(figures[len(figures)-1])
-	return []string{r.Title, r.Unit, number(median(r.Ours)), r.Against, theirs, ratio, spread, target, verdict}
+	figures, dash := r.Figures(), "–"
+	if figures[0] < 0 {
+		dash = " to "
+	}
+	spread := number(figures[0]) + dash + number(figures[len(figures)-1])
+	return []string{r.Title, r.Unit, number(median(r.Ours)), r.Against, theirs, ratio, spread, peak, target, verdict}
+}
+
+// marked shows whether a figure is a ratio or a difference.
+func (r Result) marked(figure string) string {
+	switch {
+	case r.Against == "" || strings.HasPrefix(figure, "-"):
+		return figure
+	case r.Subtracts:
+		return "+" + figure
+	default:
+		return figure + "x"
+	}
 }
 
 // Print writes the table for a terminal, with each result's name in place of its title.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spanbeam/spanbeam/bench/internal/proc"
 	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 )
 
@@ -23,17 +24,23 @@ type running struct {
 	finish func() (outcome, error)
 }
 
-func (r *Rig) run(ctx context.Context, program Program, task protocol.Task) (outcome, error) {
-	launched, err := r.launch(ctx, program, task)
+func (r *Rig) run(ctx context.Context, subject Subject, task protocol.Task) (outcome, error) {
+	launched, err := r.launch(ctx, subject, task)
 	if err != nil {
 		return outcome{}, err
 	}
 	return launched.finish()
 }
 
-func (r *Rig) launch(ctx context.Context, program Program, task protocol.Task) (running, error) {
+func (r *Rig) launch(ctx context.Context, subject Subject, task protocol.Task) (_ running, err error) {
+	program := subject.Program
 	if program == Java {
 		return r.java.launch(ctx, task)
+	}
+	if program.isOurs() && subject.usesMongo() {
+		if task.JobFile, err = r.writeJobFile(task, subject.Settings); err != nil {
+			return running{}, err
+		}
 	}
 	arguments, err := argumentsOf(program, task)
 	if err != nil {
@@ -46,8 +53,8 @@ func (r *Rig) launch(ctx context.Context, program Program, task protocol.Task) (
 	}
 	return running{p, func() (o outcome, err error) {
 		defer p.stop()
-		if program == OursCommand || program == PeerCommand {
-			o, err = tallyLines(p, began)
+		if program.isCommand() {
+			o, err = followCommand(p, began)
 		} else {
 			o.Result, err = receive[protocol.Result](ctx, p)
 		}
@@ -74,22 +81,17 @@ func argumentsOf(program Program, task protocol.Task) ([]string, error) {
 	case program == OursCommand && task.Job == protocol.Read:
 		return append([]string{"tail", "--database", task.Database}, span...), nil
 	case program == OursCommand:
-		run := append([]string{
-			"run", "--database", task.Database,
-			"--mongo-uri", task.MongoURI, "--mongo-db", task.MongoDB, "--name", task.Name,
-		}, span...)
-		if task.Job == protocol.Mirror {
-			return append(run, "--mode", "mirror", "--no-backfill"), nil
-		}
-		return append(run, "--ttl", protocol.Lifetime.String()), nil
+		return []string{"run", "--config", task.JobFile}, nil
 	default:
 		encoded, err := json.Marshal(task)
 		return []string{string(encoded)}, err
 	}
 }
 
-// tallyLines reads the records that a command prints.
-func tallyLines(p *process, began time.Time) (o outcome, err error) {
+// followCommand tallies the records that a command prints, until it ends.
+func followCommand(p *process, began time.Time) (o outcome, err error) {
+	peak := proc.WatchPeak(p.pid())
+	defer func() { o.Peak = peak() }()
 	for {
 		line, err := p.output.ReadBytes('\n')
 		if errors.Is(err, io.EOF) {

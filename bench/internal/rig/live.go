@@ -26,7 +26,7 @@ func (r *Rig) live(ctx context.Context, subject Subject, profile string) (Sample
 	defer s.stop()
 	task := s.task(subject.Job, s.ready, time.Time{})
 	task.Expect, task.Profile = subject.Workload.LiveChanges(), profile
-	crossesWindow := subject.Workload.ChurnEvery > 0 && subject.Program == Ours
+	crossesWindow := subject.Workload.ChurnEvery > 0
 	if crossesWindow {
 		// Starting nearly a window ago puts a boundary inside the load, with the window left at its default.
 		task.Start = s.ready.Add(workload.Settling + subject.Workload.Live*2/3 - protocol.Window)
@@ -34,7 +34,7 @@ func (r *Rig) live(ctx context.Context, subject Subject, profile string) (Sample
 
 	group, ctx := errgroup.WithContext(ctx)
 	var watch func(context.Context) (protocol.Result, error)
-	if subject.writes() {
+	if subject.usesMongo() {
 		db, err := r.mongo.newDatabase(ctx, subject, &task)
 		if err != nil {
 			return Sample{}, err
@@ -44,7 +44,7 @@ func (r *Rig) live(ctx context.Context, subject Subject, profile string) (Sample
 			return Sample{}, err
 		}
 	}
-	launched, err := r.launch(ctx, subject.Program, task)
+	launched, err := r.launch(ctx, subject, task)
 	if err != nil {
 		return Sample{}, err
 	}

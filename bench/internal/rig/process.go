@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
+
+	"github.com/spanbeam/spanbeam/bench/internal/workload"
 )
 
 const errorTail = 2000
@@ -21,6 +23,7 @@ var stayLocal = []string{
 	"GOOGLE_SPANNER_ENABLE_DIRECT_ACCESS=false", "GOOGLE_SPANNER_EXPERIMENTAL_LOCATION_API=false",
 	"SPANNER_DISABLE_BUILTIN_METRICS=true", "SPANNER_DISABLE_DIRECT_ACCESS_GRPC_BUILTIN_METRICS=true",
 	"NO_GCE_CHECK=true", "GOOGLE_CLOUD_PROJECT=test",
+	"GOOGLE_APPLICATION_CREDENTIALS=", "CLOUDSDK_CONFIG=" + os.DevNull,
 }
 
 // process is a child that does not outlive the harness.
@@ -38,7 +41,8 @@ func binary[T ~string](name T) string { return filepath.Join(buildDir, string(na
 // start runs a program. Spanner is the simulator's address, if the program has one.
 func start(ctx context.Context, spanner, path string, arguments ...string) (*process, error) {
 	p := &process{command: exec.CommandContext(ctx, path, arguments...)}
-	p.command.Env = append(append(os.Environ(), stayLocal...), "SPANNER_EMULATOR_HOST="+spanner)
+	p.command.Env = append(append(os.Environ(), stayLocal...),
+		"SPANNER_EMULATOR_HOST="+spanner, maskKeyVariable+"="+workload.MaskKey)
 	p.command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	p.command.Stderr = &p.stderr
 	output, err := p.command.StdoutPipe()

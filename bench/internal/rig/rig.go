@@ -4,70 +4,38 @@ package rig
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"time"
 
-	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/workload"
 )
 
-// Program is what a subject runs.
-type Program string
-
-// The programs. Those in Go are called what their binaries are.
 const (
-	Ours        Program = "ours"
-	Peer        Program = "peer"
-	OursCommand Program = "spanbeam"
-	PeerCommand Program = "spanner-change-streams-tail"
-	Java        Program = "java"
+	buildDir     = ".build"
+	usualTimeout = 10 * time.Minute
+	// usualWarmUp is the changes that a JVM gets before it is measured.
+	usualWarmUp = 200_000
 )
-
-const (
-	buildDir   = ".build"
-	runTimeout = 3 * time.Minute
-	// RoundTrip is the delay to each server of a subject that asks for one.
-	RoundTrip = 20 * time.Millisecond
-)
-
-// Subject is a program with its job and workload.
-type Subject struct {
-	Program  Program
-	Job      protocol.Job
-	Workload workload.Spec
-	// Slices is how much of a backlog it reads, out of [workload.Slices].
-	Slices int
-	// Delayed puts RoundTrip before each server. Replay times a second pass over changes already stored.
-	Delayed, Replay bool
-	// WithStartUp leaves in the cost of starting and stopping.
-	WithStartUp bool
-}
-
-// Sample is one run of a subject.
-type Sample struct {
-	Changes   int64
-	CPU, Wall time.Duration
-	// FirstOutput is from a command's launch to its first line.
-	FirstOutput time.Duration
-	// Peak is in bytes. Commands have none.
-	Peak int64
-	// Latencies are sorted. Only a live run has them.
-	Latencies []time.Duration
-}
 
 // Rig holds the servers and programs. It is for one goroutine.
 type Rig struct {
+	// dir has the job file, and all that the JVMs write.
+	dir     string
+	timeout time.Duration
+	warmUp  int
+
 	sources  map[workload.Spec]*source
+	stacks   map[Subject]*stack
 	startUps map[Subject]Sample
 	mongo    *mongoServer
 	java     *jvm
-	// noJava keeps a failed build from being tried for every run.
-	noJava error
 }
 
-// New builds the Go programs. The working directory must be the module's.
-func New(ctx context.Context) (*Rig, error) {
+// New builds the Go programs. The working directory must be the module's. Size is the
+// factor on the usual workloads: large ones get more time, and small ones a shorter warm-up.
+func New(ctx context.Context, size float64) (*Rig, error) {
 	out, err := filepath.Abs(buildDir)
 	if err != nil {
 		return nil, err
@@ -81,7 +49,11 @@ func New(ctx context.Context) (*Rig, error) {
 			return nil, err
 		}
 	}
-	return &Rig{sources: map[workload.Spec]*source{}, startUps: map[Subject]Sample{}}, nil
+	dir, err := os.MkdirTemp("", "spanbeam-bench-")
+	return &Rig{
+		dir: dir, timeout: time.Duration(float64(usualTimeout) * max(size, 1)), warmUp: int(usualWarmUp * min(size, 1)),
+		sources: map[workload.Spec]*source{}, stacks: map[Subject]*stack{}, startUps: map[Subject]Sample{},
+	}, err
 }
 
 func runTool(ctx context.Context, name string, arguments ...string) error {
@@ -97,55 +69,63 @@ func (r *Rig) Measure(ctx context.Context, subject Subject, profile string) (Sam
 	if err := r.prepare(ctx, subject); err != nil {
 		return Sample{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, runTimeout)
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
 	defer cancel()
-	if subject.Program != Ours {
-		profile = ""
-	}
-	if subject.Workload.Live > 0 {
+	switch {
+	case subject.Program == Stack:
+		return r.stacks[subject].round(ctx)
+	case subject.Workload.Live > 0:
 		return r.live(ctx, subject, profile)
+	case subject.Idle > 0:
+		return r.idle(ctx, subject, profile)
+	default:
+		return r.backlog(ctx, subject, profile)
 	}
-	return r.backlog(ctx, subject, profile)
 }
 
 // prepare starts what outlives a run, and may take long the first time.
 func (r *Rig) prepare(ctx context.Context, subject Subject) (err error) {
-	if subject.writes() && r.mongo == nil {
-		r.mongo, err = startMongo(ctx)
-	}
-	if subject.Program == Java {
-		if r.java == nil && r.noJava == nil {
-			r.noJava = r.startJava(ctx)
+	if subject.usesMongo() && r.mongo == nil {
+		if r.mongo, err = startMongo(ctx); err != nil {
+			return err
 		}
-		return r.noJava
 	}
-	return err
+	switch {
+	case subject.Program == Java && r.java == nil:
+		return r.startJava(ctx)
+	case subject.Program == Stack && r.stacks[subject] == nil:
+		return r.startStack(ctx, subject)
+	default:
+		return nil
+	}
 }
 
-// DropSources frees the memory of the backlogs used so far.
-func (r *Rig) DropSources() {
+// Rest stops the sources and the JVMs, which free their memory and disturb no later run.
+func (r *Rig) Rest() {
+	for _, s := range r.stacks {
+		s.stop()
+	}
 	for _, s := range r.sources {
 		s.stop()
 	}
+	clear(r.stacks)
 	clear(r.sources)
-}
-
-// Close stops every process.
-func (r *Rig) Close() {
-	r.DropSources()
-	if r.mongo != nil {
-		r.mongo.stop()
-	}
 	if r.java != nil {
 		r.java.stop()
+		r.java = nil
 	}
 }
 
-func (subject Subject) writes() bool {
-	switch subject.Job {
-	case protocol.Log, protocol.Mirror, protocol.Backfill, protocol.Verify, protocol.Insert:
-		return true
-	default:
-		return false
+// Close stops every process, and removes what they wrote.
+func (r *Rig) Close() {
+	r.Rest()
+	r.stopMongo()
+	_ = os.RemoveAll(r.dir)
+}
+
+func (r *Rig) stopMongo() {
+	if r.mongo != nil {
+		r.mongo.stop()
+		r.mongo = nil
 	}
 }

@@ -3,6 +3,7 @@ package rig
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	"github.com/spanbeam/spanbeam/bench/internal/protocol"
@@ -13,16 +14,16 @@ import (
 type source struct {
 	*process
 	workload.Manifest
-	// ready is the simulator's time when a live workload could first be read.
+	// ready is the simulator's time when a workload that is no backlog could first be read.
 	ready time.Time
 }
 
-func startSource(ctx context.Context, spec workload.Spec) (*source, error) {
+func startSource(ctx context.Context, spec workload.Spec, flags ...string) (*source, error) {
 	argument, err := json.Marshal(spec)
 	if err != nil {
 		return nil, err
 	}
-	p, err := start(context.WithoutCancel(ctx), "", binary("source"), string(argument))
+	p, err := start(context.WithoutCancel(ctx), "", binary("source"), append(flags, string(argument))...)
 	if err != nil {
 		return nil, err
 	}
@@ -46,9 +47,16 @@ func (r *Rig) sharedSource(ctx context.Context, spec workload.Spec) (*source, er
 	return r.sources[spec], nil
 }
 
+func (s *source) ask(ctx context.Context, request workload.Request) (workload.Event, error) {
+	if err := json.NewEncoder(s.input).Encode(request); err != nil {
+		return workload.Event{}, fmt.Errorf("the source has ended: %w", err)
+	}
+	return receive[workload.Event](ctx, s.process)
+}
+
 func (s *source) task(job protocol.Job, start, end time.Time) protocol.Task {
 	task := protocol.Task{
-		Job: job, Addr: s.Addr, Database: s.Database, Stream: s.Stream, Start: start, End: end, Name: "bench",
+		Job: job, Addr: s.Addr, Database: s.Database, Stream: s.Stream, Start: start, End: end, Tables: s.Tables,
 	}
 	if job == protocol.Wire {
 		task.Tokens = s.Tokens

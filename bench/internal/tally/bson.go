@@ -11,13 +11,9 @@ import (
 
 var bookkeeping = []string{"_id", "_sync", "expireAt", "purgeAt"}
 
-// LogDocument hashes a stored change.
+// LogDocument hashes a change that is stored as spanbeam stores it.
 func LogDocument(document bson.Raw) Hash {
-	part := func(name string) Hash {
-		columns, _ := document.Lookup(name).DocumentOK()
-		return cells(columns)
-	}
-	return Change(CommitNanos(document), part("keys")+part("new"), part("old"))
+	return Change(CommitNanos(document), part(document, "keys")+part(document, "new"), part(document, "old"))
 }
 
 // CommitNanos returns a stored change's commit time.
@@ -26,21 +22,41 @@ func CommitNanos(document bson.Raw) int64 {
 	return nanos
 }
 
-// MirrorDocument hashes a stored row.
-func MirrorDocument(document bson.Raw) Hash { return Stored("events", cells(document)) }
+// DebeziumDocument hashes a change from a NEW_ROW stream that is stored in Debezium's envelope.
+func DebeziumDocument(document bson.Raw) Hash {
+	nanos, _ := document.Lookup("source", "ts_ns").AsInt64OK()
+	current := part(document, "after")
+	if operation, _ := document.Lookup("op").StringValueOK(); operation == "d" {
+		// A delete has only its key, and Debezium fills in the other columns with null.
+		before, _ := document.Lookup("before").DocumentOK()
+		columns, _ := before.Elements()
+		for _, column := range columns {
+			if column.Value().Type != bson.TypeNull {
+				current += Cell(column.Key(), BSON(column.Value()))
+			}
+		}
+	}
+	return Change(nanos, current, 0)
+}
 
-func cells(document bson.Raw) (sum Hash) {
+func part(document bson.Raw, name string) Hash {
+	columns, _ := document.Lookup(name).DocumentOK()
+	return Cells(columns)
+}
+
+// Cells sums a stored row's columns, which are all its fields but a writer's own and those named.
+func Cells(document bson.Raw, without ...string) (sum Hash) {
 	elements, _ := document.Elements()
 	for _, element := range elements {
-		if name := element.Key(); !slices.Contains(bookkeeping, name) {
-			sum += Cell(name, bsonValue(element.Value()))
+		if name := element.Key(); !slices.Contains(bookkeeping, name) && !slices.Contains(without, name) {
+			sum += Cell(name, BSON(element.Value()))
 		}
 	}
 	return sum
 }
 
-// bsonValue spells a scalar as Spanner did. Workloads that reach MongoDB have no JSON or arrays.
-func bsonValue(v bson.RawValue) Hash {
+// BSON hashes a stored value as Spanner spelled it.
+func BSON(v bson.RawValue) (h Hash) {
 	switch v.Type {
 	case bson.TypeString:
 		return Text(v.StringValue())
@@ -59,7 +75,15 @@ func bsonValue(v bson.RawValue) Hash {
 		return Bool(v.Boolean())
 	case bson.TypeNull:
 		return Null
-	default:
-		return 0
+	case bson.TypeEmbeddedDocument:
+		// A workload's JSON has no space, and no number but small integers, so this gives its text back.
+		text, _ := bson.MarshalExtJSON(v.Document(), false, false)
+		return Text(string(text))
+	case bson.TypeArray:
+		elements, _ := v.Array().Values()
+		for _, element := range elements {
+			h = h.Append(BSON(element))
+		}
 	}
+	return h
 }

@@ -14,6 +14,8 @@ const (
 	// Table is the first table. Further ones have a number after it.
 	Table = "events"
 	Key   = "id"
+	// FirstColumn follows the key. Among [Scalars] it holds text.
+	FirstColumn = "column_01"
 
 	Orders     = "Orders"
 	OrderItems = "OrderItems"
@@ -46,7 +48,12 @@ func (s Spec) Config() streamtest.Config {
 
 // Describe says where the server of this workload is.
 func (s Spec) Describe(server *streamtest.Server) Manifest {
-	m := Manifest{Addr: server.Addr(), Database: server.Database(), Stream: server.Stream(), Tokens: server.Partitions()}
+	m := Manifest{
+		Addr:     server.Addr(),
+		Database: server.Database(),
+		Stream:   server.Stream(),
+		Tokens:   server.Partitions(),
+	}
 	for _, t := range s.tables() {
 		m.Tables = append(m.Tables, t.Name)
 	}

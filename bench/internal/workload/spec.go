@@ -37,7 +37,7 @@ type Spec struct {
 	Values          Values
 	// Items, if set, replaces the tables with Orders and OrderItems, and inserts that many items under each order.
 	Items int
-	// Masked also tallies the rows as [Where] and a hash of [MaskedColumn] leave them.
+	// Masked also tallies the rows as [Where] and a hash of [FirstColumn] leave them.
 	Masked bool
 
 	Mix Mix
