@@ -19,7 +19,7 @@ JOB_SERVER_JAR := $(CACHE)/flink/$(JOB_SERVER)-$(BEAM_JAVA).jar
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 
-.PHONY: build demo test-quick test test-flink fuzz lint vulncheck bench bench-quick dist
+.PHONY: build demo test-quick test test-flink fuzz lint vulncheck bench bench-quick bench-memory dist
 
 build:
 	go build -o bin/spanbeam ./cmd/spanbeam
@@ -56,11 +56,15 @@ lint: $(GOLANGCI_LINT) $(ACTIONLINT)
 vulncheck:
 	go run $(GOVULNCHECK) ./...
 
+# BENCH_FLAGS is such as "-only ^mirror/". "-help" lists the flags.
 bench:
-	cd bench && go run .
+	cd bench && go run . $(BENCH_FLAGS)
 
 bench-quick:
-	cd bench && go run . -quick
+	cd bench && go run . -quick $(BENCH_FLAGS)
+
+bench-memory:
+	cd bench && go run . -alone -size 10 -runs 1 $(BENCH_FLAGS)
 
 dist: $(GORELEASER)
 	scripts/dist.sh "$(GORELEASER)" "$(VERSION)" "$(DIST)" $(PLATFORMS)

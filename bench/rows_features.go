@@ -9,7 +9,7 @@ import (
 	"github.com/spanbeam/spanbeam/bench/internal/workload"
 )
 
-// featureGroups measures what a job file's settings cost, each against the same job without them or at less.
+// featureGroups measures what a job file's settings cost.
 func featureGroups(z size) []group {
 	return slow(group{auditRow(z)}, group{embedRow(z)}, group{familyRow(z)}, group{maskRow(z)})
 }
@@ -59,7 +59,7 @@ func familyRow(z size) row {
 }
 
 func maskRow(z size) row {
-	spec := varied(z.of(150_000), func(s *workload.Spec) { s.Masked = true })
+	spec := varied(z.of(150_000), func(s *workload.Spec) { s.Masked, s.WholeRows = true, true })
 	return row{
 		name: "where-mask", title: "Mirror with one `where` and one `mask: hash`", metric: cpuPerChange,
 		ours: oursWith(rig.Masked, protocol.Mirror, spec), against: "neither", theirs: ours(protocol.Mirror, spec),

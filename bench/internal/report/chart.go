@@ -58,7 +58,7 @@ func drawResult(svg *strings.Builder, r Result, x func(ratio float64) float64, y
 	}
 	middle := median(figures)
 	fmt.Fprintf(svg, `<text x="%d" y="%d" text-anchor="end">%s <tspan fill="#59636e">vs %s</tspan></text>`,
-		plotLeft-10, y+4, html.EscapeString(r.Title), html.EscapeString(r.Against))
+		plotLeft-10, y+4, html.EscapeString(shortened(r.Title)), html.EscapeString(r.Against))
 	fmt.Fprintf(svg, `<rect x="%.1f" y="%d" width="%.1f" height="14" fill="%s"/>`,
 		min(x(1), x(middle)), y-7, math.Abs(x(middle)-x(1)), colour)
 	fmt.Fprintf(svg, `<path d="M%.1f %dH%.1f" stroke="#1f2328"/>`, x(figures[0]), y, x(figures[len(figures)-1]))
@@ -67,4 +67,13 @@ func drawResult(svg *strings.Builder, r Result, x func(ratio float64) float64, y
 	}
 	fmt.Fprintf(svg, `<text x="%d" y="%d" text-anchor="end" font-weight="bold">%sx</text>`+"\n",
 		chartWidth-16, y+4, number(middle))
+}
+
+// shortened cuts a title to what fits left of the plot.
+func shortened(title string) string {
+	const most = 56
+	if letters := []rune(title); len(letters) > most {
+		return string(letters[:most-1]) + "…"
+	}
+	return title
 }

@@ -32,7 +32,9 @@ func TestVerdicts(t *testing.T) {
 			"130|small|100|1.3x|1.3–1.3||≤ 1.2x|MISSED",
 		},
 		"a plain figure": {
-			Result{LowerIsBetter: true, Ours: []float64{400, 500}, Peaks: []float64{80, 90}, Target: Target{AtMost: 1024}},
+			Result{
+				LowerIsBetter: true, Ours: []float64{400, 500}, Peaks: []float64{80, 90}, Target: Target{AtMost: 1024},
+			},
 			"450||||400–500|85|≤ 1024|met",
 		},
 		"an added cost": {

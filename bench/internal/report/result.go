@@ -66,7 +66,8 @@ func (r Result) MissedBy(factor float64) bool {
 		return false
 	}
 	figure := r.Figure()
-	return r.Target.AtLeast > 0 && figure < r.Target.AtLeast/factor || r.Target.AtMost > 0 && figure > r.Target.AtMost*factor
+	return r.Target.AtLeast > 0 && figure < r.Target.AtLeast/factor ||
+		r.Target.AtMost > 0 && figure > r.Target.AtMost*factor
 }
 
 func median(values []float64) float64 {

@@ -24,7 +24,8 @@ const (
 		stored.ItemsField + ": " + workload.OrderItems + "}}}\n"
 	// Masked needs a workload that is [workload.Spec.Masked].
 	Masked Settings = "mask-key: env:" + maskKeyVariable + "\n" +
-		"tables: {" + workload.Table + ": {where: '" + workload.Where + "', mask: {" + workload.FirstColumn + ": hash}}}\n"
+		"tables: {" + workload.Table + ": {where: '" + workload.Where + "', " +
+		"mask: {" + workload.FirstColumn + ": hash}}}\n"
 
 	rewind Settings = "rewind: true\n"
 )

@@ -81,3 +81,14 @@ func TestEachOnceRepeatsNoRow(t *testing.T) {
 		t.Errorf("%d of %d rows were updated", len(updated), rows)
 	}
 }
+
+func TestMask(t *testing.T) {
+	// From openssl dgst -sha256 -hmac.
+	const want = "61aae38f83915502223893435bb22e4896ee0e7a39b0108a5b93fee81cfa843b"
+	for id, wantKept := range map[int64]bool{0: true, 998: true, 1999: false} {
+		plain := row{cs.Row{cs.Col(Key, cs.Int64(id))}, cs.Row{cs.Col(FirstColumn, cs.String("north dock"))}}
+		if masked, kept := plain.masked(); kept != wantKept || masked.values.Get(FirstColumn).Text != want {
+			t.Errorf("row %d became %s, and kept is %t", id, masked.values, kept)
+		}
+	}
+}
