@@ -11,6 +11,11 @@ import (
 	"time"
 )
 
+const workerPoll = 200 * time.Millisecond
+
+// connectors are named as their files of settings are. The source's name also begins its topics' names.
+var connectors = []string{"source", "sink"}
+
 // workerClient goes through no proxy.
 var workerClient = &http.Client{Transport: &http.Transport{}}
 
@@ -41,7 +46,7 @@ func (k *kafka) awaitWorker(ctx context.Context) error {
 		if _, _, err := k.usage(); err != nil {
 			return err
 		}
-		if err := sleep(ctx, 200*time.Millisecond); err != nil {
+		if err := sleep(ctx, workerPoll); err != nil {
 			return err
 		}
 	}
@@ -68,10 +73,37 @@ func (k *kafka) addConnector(ctx context.Context, name, job string) error {
 	return err
 }
 
+// turn asks the connectors to pause or resume, and waits until they and their tasks are in the state that follows.
+func (k *kafka) turn(ctx context.Context, request, state string) error {
+	for _, name := range connectors {
+		if _, err := k.call(ctx, http.MethodPut, "/connectors/"+name+"/"+request, nil); err != nil {
+			return err
+		}
+	}
+	for {
+		states, err := k.states(ctx)
+		if err != nil || len(states) == 1 && states[state] {
+			return err
+		}
+		if err := sleep(ctx, workerPoll); err != nil {
+			return err
+		}
+	}
+}
+
+func (k *kafka) pause(ctx context.Context) error  { return k.turn(ctx, "pause", "PAUSED") }
+func (k *kafka) resume(ctx context.Context) error { return k.turn(ctx, "resume", "RUNNING") }
+
 // failure returns the error of a connector or a task that has failed.
 func (k *kafka) failure(ctx context.Context) error {
+	_, err := k.states(ctx)
+	return err
+}
+
+// states returns those that any connector or task is in, unless one has failed.
+func (k *kafka) states(ctx context.Context) (map[string]bool, error) {
 	type state struct{ State, Trace string }
-	var connectors map[string]struct {
+	var all map[string]struct {
 		Status struct {
 			Connector state
 			Tasks     []state
@@ -79,14 +111,16 @@ func (k *kafka) failure(ctx context.Context) error {
 	}
 	answer, err := k.call(ctx, http.MethodGet, "/connectors?expand=status", nil)
 	if err == nil {
-		err = json.Unmarshal(answer, &connectors)
+		err = json.Unmarshal(answer, &all)
 	}
-	for name, c := range connectors {
+	states := map[string]bool{}
+	for name, c := range all {
 		for _, s := range append(c.Status.Tasks, c.Status.Connector) {
 			if s.State == "FAILED" {
-				return fmt.Errorf("the %s connector failed: %s", name, s.Trace[:min(len(s.Trace), errorTail)])
+				return nil, fmt.Errorf("the %s connector failed: %s", name, s.Trace[:min(len(s.Trace), errorTail)])
 			}
+			states[s.State] = true
 		}
 	}
-	return err
+	return states, err
 }

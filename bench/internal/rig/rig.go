@@ -73,7 +73,7 @@ func (r *Rig) Measure(ctx context.Context, subject Subject, profile string) (Sam
 	defer cancel()
 	switch {
 	case subject.Program == Stack:
-		return r.stacks[subject].round(ctx)
+		return r.stacks[subject].measure(ctx)
 	case subject.Workload.Live > 0:
 		return r.live(ctx, subject, profile)
 	case subject.Idle > 0:

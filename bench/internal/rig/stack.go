@@ -78,10 +78,21 @@ func (r *Rig) connect(ctx context.Context, s *stack) (err error) {
 	if err := r.startKafka(ctx, &s.kafka); err != nil {
 		return err
 	}
-	if err := s.addConnector(ctx, "source", string(task.Job)); err != nil {
-		return err
+	for _, name := range connectors {
+		if err := s.addConnector(ctx, name, string(task.Job)); err != nil {
+			return err
+		}
 	}
-	return s.addConnector(ctx, "sink", string(task.Job))
+	return nil
+}
+
+// measure has the connectors run only for its round, since even idle ones take CPU from other subjects.
+func (s *stack) measure(ctx context.Context) (Sample, error) {
+	if err := s.resume(ctx); err != nil {
+		return Sample{}, err
+	}
+	sample, err := s.round(ctx)
+	return sample, cmp.Or(err, s.pause(ctx))
 }
 
 // round empties the target, and has the stack store the workload once.
