@@ -22,7 +22,7 @@ import org.apache.beam.sdk.io.gcp.spanner.changestreams.model.DataChangeRecord;
 import org.apache.beam.sdk.io.gcp.spanner.changestreams.model.InitialPartition;
 import org.apache.beam.sdk.io.gcp.spanner.changestreams.model.PartitionMetadata;
 
-/** Reads with only the connector's DAO and mapper: work that it does on every runner. The partitions must not change. */
+/** Reads with only the connector's DAO and mapper, as it does on every runner. The partitions must not change. */
 record WithoutRunner(Task task, Tally tally, ChangeStreamDao dao, ChangeStreamRecordMapper mapper) {
   private static final long HEARTBEAT_MILLIS = 2000;
   private static final ExecutorService THREADS = Executors.newCachedThreadPool();
@@ -30,7 +30,8 @@ record WithoutRunner(Task task, Tally tally, ChangeStreamDao dao, ChangeStreamRe
   static void read(Task task, Tally tally) throws IOException, InterruptedException, ExecutionException {
     Dialect dialect = Dialect.GOOGLE_STANDARD_SQL;
     ChangeStreamDao dao = new DaoFactory(task.database(), task.stream(), task.database(),
-        PartitionMetadataTableNames.generateRandom("unused"), RpcPriority.HIGH, "bench", dialect, dialect, false).getChangeStreamDao();
+        PartitionMetadataTableNames.generateRandom("unused"), RpcPriority.HIGH, "bench", dialect, dialect, false)
+        .getChangeStreamDao();
     WithoutRunner reader = new WithoutRunner(task, tally, dao, new MapperFactory(dialect).changeStreamRecordMapper());
     List<Callable<List<String>>> queries = new ArrayList<>();
     for (String token : reader.query(InitialPartition.PARTITION_TOKEN)) {
