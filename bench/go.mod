@@ -4,7 +4,6 @@ go 1.26.8
 
 require (
 	cloud.google.com/go v0.123.0
-	cloud.google.com/go/longrunning v1.5.0
 	cloud.google.com/go/spanner v1.96.2
 	github.com/apache/beam/sdks/v2 v2.79.0
 	github.com/cloudspannerecosystem/spanner-change-streams-tail v0.4.2
@@ -24,6 +23,7 @@ require (
 	cloud.google.com/go/auth/oauth2adapt v0.3.1 // indirect
 	cloud.google.com/go/compute/metadata v0.10.0 // indirect
 	cloud.google.com/go/iam v1.15.1 // indirect
+	cloud.google.com/go/longrunning v1.5.0 // indirect
 	cloud.google.com/go/monitoring v1.32.1 // indirect
 	cloud.google.com/go/profiler v0.7.2 // indirect
 	cloud.google.com/go/secretmanager v1.26.0 // indirect
