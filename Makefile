@@ -5,7 +5,7 @@ DIST ?= dist
 FUZZ_TIME ?= 1m
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spanbeam
 
-GOLANGCI_LINT := $(CACHE)/tools/golangci-lint@2.12.2
+GOLANGCI_LINT := $(CACHE)/tools/golangci-lint@2.15.0
 ACTIONLINT := $(CACHE)/tools/actionlint@1.7.12
 GORELEASER := $(CACHE)/tools/goreleaser@2.11.2
 GOVULNCHECK := golang.org/x/vuln/cmd/govulncheck@v1.11.0
@@ -68,6 +68,11 @@ bench-memory:
 
 dist: $(GORELEASER)
 	scripts/dist.sh "$(GORELEASER)" "$(VERSION)" "$(DIST)" $(PLATFORMS)
+
+# The linter reads only versions of Go up to the one that built it, so it is built here.
+$(CACHE)/tools/golangci-lint@%:
+	GOBIN="$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*
+	mv "$(@D)/golangci-lint" "$@"
 
 $(CACHE)/tools/%:
 	scripts/tool.sh "$@"
