@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -64,7 +65,8 @@ func (d *ChangeStreamDao) ReadRange(
 		span.StartKeyType = &spannerpb.KeyRange_StartClosed{StartClosed: start}
 	}
 	limit = cmp.Or(limit, pageRows)
-	page, err := d.read(ctx, table, &spannerpb.KeySet{Ranges: []*spannerpb.KeyRange{span}}, limit)
+	keys := &spannerpb.KeySet{Ranges: []*spannerpb.KeyRange{span}}
+	page, err := d.read(ctx, table, &spannerpb.ReadRequest{KeySet: keys, Limit: int64(limit)}, pageBytes)
 	page.Last = page.Last && len(page.Rows) < limit
 	return page, err
 }
@@ -82,9 +84,34 @@ func (d *ChangeStreamDao) ReadKeys(
 		}
 		set.Keys = append(set.Keys, encoded)
 	}
-	page, err := d.read(ctx, table, set, 0)
+	page, err := d.read(ctx, table, &spannerpb.ReadRequest{KeySet: set}, pageBytes)
 	page.Last = page.Last || err == nil && len(page.Rows) == len(keys)
 	return page, err
+}
+
+// ReadUnder reads the rows whose keys begin with any of the prefixes, in key order and at low priority, as they were
+// at a time, or are now if that is zero. A prefix has the first columns of the table's key, by name and in any
+// order, so the key of a parent's row will do. It stops with the row that reaches maxBytes, unless that is 0, and
+// Last is then false. It fails like ReadRange.
+func (d *ChangeStreamDao) ReadUnder(
+	ctx context.Context, table changestreams.Table, prefixes []changestreams.Row, at time.Time, maxBytes int,
+) (Page, error) {
+	set := &spannerpb.KeySet{}
+	for _, prefix := range prefixes {
+		if len(prefix) > len(table.Keys) {
+			return Page{}, fmt.Errorf("the key of table %s is shorter than a prefix of it", table.Name)
+		}
+		encoded, err := encodeKey(changestreams.Table{Name: table.Name, Keys: table.Keys[:len(prefix)]}, prefix)
+		if err != nil {
+			return Page{}, err
+		}
+		set.Ranges = append(set.Ranges, &spannerpb.KeyRange{
+			StartKeyType: &spannerpb.KeyRange_StartClosed{StartClosed: encoded},
+			EndKeyType:   &spannerpb.KeyRange_EndClosed{EndClosed: encoded},
+		})
+	}
+	request := &spannerpb.ReadRequest{KeySet: set, Transaction: readAt(at)}
+	return d.read(ctx, table, request, cmp.Or(maxBytes, math.MaxInt))
 }
 
 // CountRows counts a table's rows, at low priority. It reads the whole table.
@@ -103,14 +130,13 @@ func (d *ChangeStreamDao) CountRows(ctx context.Context, table changestreams.Tab
 	return answer.rows[0][0].Value.Int64()
 }
 
-// read asks for at most limit rows, unless that is 0. Last is false if it stopped at pageBytes.
+// read fills in the rest of a request, which is strong unless it says otherwise. Last is false if it stopped at
+// maxBytes.
 func (d *ChangeStreamDao) read(
-	ctx context.Context, table changestreams.Table, keys *spannerpb.KeySet, limit int,
+	ctx context.Context, table changestreams.Table, request *spannerpb.ReadRequest, maxBytes int,
 ) (Page, error) {
-	request := &spannerpb.ReadRequest{
-		Transaction: strongRead, Table: table.Name, KeySet: keys, Limit: int64(limit),
-		DirectedReadOptions: d.replicas, RequestOptions: d.lowPriority("snapshot"),
-	}
+	request.Table, request.Transaction = table.Name, cmp.Or(request.Transaction, strongRead)
+	request.DirectedReadOptions, request.RequestOptions = d.replicas, d.lowPriority("snapshot")
 	for _, column := range table.Columns() {
 		request.Columns = append(request.Columns, column.Name)
 	}
@@ -123,11 +149,11 @@ func (d *ChangeStreamDao) read(
 	if err != nil {
 		return Page{}, d.readFailed(table, err)
 	}
-	answer, err := values.readRows(pageBytes)
+	answer, err := values.readRows(maxBytes)
 	if err := cmp.Or(err, checkAnswer(table, answer)); err != nil {
 		return Page{}, d.readFailed(table, err)
 	}
-	page := Page{ReadTime: answer.readTime, Bytes: answer.bytes, Last: answer.bytes < pageBytes}
+	page := Page{ReadTime: answer.readTime, Bytes: answer.bytes, Last: answer.bytes < maxBytes}
 	page.Rows = make([]changestreams.Change, len(answer.rows))
 	for i, row := range answer.rows {
 		n := len(table.Keys)

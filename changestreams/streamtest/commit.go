@@ -76,7 +76,7 @@ func (s *Server) Append(token string, records ...changestreams.DataChangeRecord)
 		}
 		w := s.prepare(record)
 		for i, mod := range record.Mods {
-			w.table.apply(record.ModType, w.keys[i], mod)
+			w.table.apply(record.ModType, w.keys[i], mod, at)
 		}
 		s.publish(p, &record)
 	}
@@ -156,7 +156,7 @@ func (s *Server) route(w write, at instant) []routedRecord {
 	capture, isExcluded := s.schema.capture, s.schema.options.excludes(&w.record)
 	for i, mod := range w.record.Mods {
 		p := s.stream.owner(w.hashes[i], at)
-		before, after := w.table.apply(w.record.ModType, w.keys[i], mod)
+		before, after := w.table.apply(w.record.ModType, w.keys[i], mod, at)
 		mod, watched := w.table.report(w.record.ModType, capture, mod, before, after)
 		if !watched || isExcluded {
 			continue

@@ -32,6 +32,8 @@ type Config struct {
 	CaptureType changestreams.CaptureType
 	// Retention defaults to 7 days. Older history is dropped from memory.
 	Retention time.Duration
+	// VersionRetention is how far back rows and the catalog can be read. The default is an hour, as in Spanner.
+	VersionRetention time.Duration
 	// Options keep changes out of the stream.
 	Options StreamOptions
 	// CreatedAt is when the stream was made. The default is an hour ago.
@@ -63,6 +65,7 @@ func (c Config) withDefaults() Config {
 	c.Stream = cmp.Or(c.Stream, c.byDialect("Changes", "changes"))
 	c.CaptureType = cmp.Or(c.CaptureType, changestreams.OldAndNewValues)
 	c.Retention = cmp.Or(c.Retention, defaultRetention)
+	c.VersionRetention = cmp.Or(c.VersionRetention, time.Hour)
 	c.Partitions = cmp.Or(c.Partitions, 1)
 	c.MaxCallsPerConnection = cmp.Or(c.MaxCallsPerConnection, 100)
 	if c.CreatedAt.IsZero() {
@@ -75,8 +78,8 @@ func (c Config) withDefaults() Config {
 }
 
 func (c *Config) validate() error {
-	if c.Retention < 0 || c.Partitions < 0 || c.MaxCallsPerConnection < 0 {
-		return errors.New("negative Retention, Partitions or MaxCallsPerConnection")
+	if c.Retention < 0 || c.VersionRetention < 0 || c.Partitions < 0 || c.MaxCallsPerConnection < 0 {
+		return errors.New("negative Retention, VersionRetention, Partitions or MaxCallsPerConnection")
 	}
 	if c.hasPlacements() && !c.Mutable {
 		return errors.New("only a Mutable stream has Placements")

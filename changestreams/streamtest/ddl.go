@@ -106,7 +106,7 @@ func (s *Server) SetColumnType(table, column string, to changestreams.Type) {
 			return cell{converted.Text, converted.Form}
 		}
 		// Text and its bytes sort alike, so no row moves. The rows are replaced only once all have converted.
-		var converted rowIndex
+		converted := rowIndex{old: t.rows.old}
 		for key, row := range t.rows.from("") {
 			if c.slot < len(row) {
 				row = slices.Clone(row)

@@ -13,8 +13,8 @@
 //     deletion policies delete nothing.
 //   - SQL is limited to change stream queries, SELECT 1, and simple selects
 //     from some information_schema views.
-//   - A table is read at its current state only. Stale reads are refused.
-//     The catalog can be queried as it was up to an hour ago.
+//   - A stale read is refused a table or column that has since been dropped,
+//     renamed or given another type. Seeded rows have always been there.
 //   - Keys go to partitions by hash, not by range, and partitions change only
 //     when told to.
 //   - Nobody is authenticated. Database roles are enforced once [Server.CreateRole]

@@ -1,6 +1,8 @@
 package streamtest
 
 import (
+	"cmp"
+	"iter"
 	"slices"
 	"strings"
 
@@ -25,7 +27,8 @@ type keySpan struct{ first, limit string }
 
 func (v *service) StreamingRead(request *spannerpb.ReadRequest, out spannerpb.Spanner_StreamingReadServer) error {
 	s := v.server
-	if least := request.GetTransaction().GetSingleUse().GetReadOnly().GetMinReadTimestamp(); least != nil {
+	bound := request.GetTransaction().GetSingleUse().GetReadOnly()
+	if least := cmp.Or(bound.GetMinReadTimestamp(), bound.GetReadTimestamp()); least != nil {
 		if err := s.await(out.Context(), instantOf(least.AsTime())); err != nil {
 			return status.FromContextError(err).Err()
 		}
@@ -57,8 +60,6 @@ func (s *Server) snapshot(request *spannerpb.ReadRequest) (read snapshot, err er
 	switch {
 	case err != nil:
 		return read, err
-	case tx.exact:
-		return read, status.Error(codes.FailedPrecondition, "The simulator cannot read a table at an exact timestamp")
 	case t == nil:
 		return read, status.Errorf(codes.NotFound, "Table not found: %s", request.GetTable())
 	case request.GetIndex() != "":
@@ -80,7 +81,13 @@ func (s *Server) snapshot(request *spannerpb.ReadRequest) (read snapshot, err er
 	if err != nil {
 		return read, err
 	}
-	read.rows = t.scan(spans, int(request.GetLimit()))
+	if !tx.exact {
+		read.rows = t.scan(spans, int(request.GetLimit()))
+	} else if err := s.checkVersion(t, read.columns, s.clock.seal(tx.at)); err != nil {
+		return read, err
+	} else {
+		read.rows = t.scanAt(spans, int(request.GetLimit()), tx.at)
+	}
 	types := mapSlice(read.columns, func(c tableColumn) changestreams.ColumnType { return c.ColumnType })
 	read.metadata = &spannerpb.ResultSetMetadata{RowType: rowType(types), Transaction: tx.description}
 	read.random = s.randomForCall()
@@ -89,21 +96,30 @@ func (s *Server) snapshot(request *spannerpb.ReadRequest) (read snapshot, err er
 	return read, nil
 }
 
-// scan returns each row once and in key order, however the spans overlap.
-func (t *table) scan(spans []keySpan, limit int) []cells {
-	slices.SortFunc(spans, func(a, b keySpan) int { return strings.Compare(a.first, b.first) })
-	var rows []cells
-	scanned := ""
-	for _, span := range spans {
-		for key, row := range t.rows.from(max(span.first, scanned)) {
-			if key >= span.limit || limit > 0 && len(rows) == limit {
-				break
-			}
-			rows = append(rows, row)
-		}
-		scanned = max(scanned, span.limit)
+func (t *table) scan(spans []keySpan, limit int) (rows []cells) {
+	for _, row := range t.within(spans, limit) {
+		rows = append(rows, row)
 	}
 	return rows
+}
+
+// within yields each row once and in key order, however the spans overlap. A limit of 0 is none.
+func (t *table) within(spans []keySpan, limit int) iter.Seq2[string, cells] {
+	slices.SortFunc(spans, func(a, b keySpan) int { return strings.Compare(a.first, b.first) })
+	return func(yield func(string, cells) bool) {
+		scanned, n := "", 0
+		for _, span := range spans {
+			for key, row := range t.rows.from(max(span.first, scanned)) {
+				if key >= span.limit {
+					break
+				}
+				if n++; !yield(key, row) || n == limit {
+					return
+				}
+			}
+			scanned = max(scanned, span.limit)
+		}
+	}
 }
 
 func (t *table) spans(keys *spannerpb.KeySet) ([]keySpan, error) {

@@ -20,6 +20,7 @@ func (s *Server) expireRegularly(ctx context.Context) {
 		s.mu.Lock()
 		s.expire()
 		s.dropOldSchemas()
+		s.dropOldRows()
 		s.mu.Unlock()
 	}
 }

@@ -10,7 +10,11 @@ import (
 const blockRows = 512
 
 // rowIndex keeps rows in key order, in blocks, so that a write moves few of them. No block is empty.
-type rowIndex struct{ blocks [][]indexedRow }
+type rowIndex struct {
+	blocks [][]indexedRow
+	// old has what each commit replaced, in the order of the calls.
+	old []oldVersion
+}
 
 type indexedRow struct {
 	key string

@@ -8,9 +8,6 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 )
 
-// versionRetention is how long an old schema can be queried. It is Spanner's default.
-const versionRetention = time.Hour
-
 // schema is everything that DDL sets. One that is installed never changes, so
 // the catalog can be queried as it was. Only the tables' rows are shared between versions.
 type schema struct {
@@ -80,7 +77,7 @@ func (s *Server) schemaAt(at instant) *schema {
 }
 
 func (s *Server) dropOldSchemas() {
-	oldest := s.schemaAt(s.clock.now().add(-versionRetention))
+	oldest := s.schemaAt(s.oldestVersion())
 	s.oldSchemas = slices.DeleteFunc(s.oldSchemas, func(old *schema) bool {
 		return oldest != nil && old.since < oldest.since
 	})

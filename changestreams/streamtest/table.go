@@ -148,8 +148,11 @@ func (t *table) keyOf(row changestreams.Row) string {
 }
 
 // apply changes one row. After a delete, after holds the key alone.
-func (t *table) apply(modType changestreams.ModType, key string, mod changestreams.Mod) (before, after cells) {
+func (t *table) apply(
+	modType changestreams.ModType, key string, mod changestreams.Mod, at instant,
+) (before, after cells) {
 	before, exists := t.rows.get(key)
+	t.rows.remember(key, before, at)
 	if !exists && modType != changestreams.Insert {
 		before = t.with(nil, mod.Keys, mod.OldValues)
 	}

@@ -12,17 +12,18 @@ import (
 // readOnly is a read-only transaction. All that it is lies in its id, so the server keeps nothing.
 type readOnly struct {
 	at instant
-	// exact says that the client chose the timestamp, which only the catalog can honour.
+	// exact says that the client chose the timestamp, or began the transaction earlier.
 	exact bool
 	// description is what a result says of its transaction, if anything.
 	description *spannerpb.Transaction
 }
 
-const transactionID = "read-only %d %t"
+const transactionID = "read-only %d"
 
 func (s *Server) transaction(selector *spannerpb.TransactionSelector) (readOnly, error) {
 	var tx readOnly
-	if _, err := fmt.Sscanf(string(selector.GetId()), transactionID, &tx.at, &tx.exact); err == nil {
+	if _, err := fmt.Sscanf(string(selector.GetId()), transactionID, &tx.at); err == nil {
+		tx.exact = true
 		return tx, nil
 	}
 	options, begins := selector.GetSingleUse(), selector.GetBegin() != nil
@@ -47,7 +48,7 @@ func (s *Server) transaction(selector *spannerpb.TransactionSelector) (readOnly,
 		tx.description = &spannerpb.Transaction{ReadTimestamp: timestamppb.New(tx.at.time())}
 	}
 	if begins {
-		tx.description.Id = fmt.Appendf(nil, transactionID, tx.at, tx.exact)
+		tx.description.Id = fmt.Appendf(nil, transactionID, tx.at)
 	}
 	return tx, nil
 }
