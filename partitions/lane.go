@@ -58,7 +58,7 @@ type listedPartition struct {
 }
 
 // Digest is a hash of the partitions that a lane was told of at a window's start.
-// Lanes share them out by their place in that list, so if two digests differ some may go unread.
+// Each lane deals that list for itself, so if two digests differ some may go unread.
 type Digest struct {
 	WindowStart time.Time
 	Sum         int64
@@ -175,9 +175,14 @@ func (l *Lane) listingReceived(q *query, partitions []listedPartition) {
 	partitions = slices.CompactFunc(partitions, func(a, b listedPartition) bool { return a.id == b.id })
 
 	hash := sha256.New()
-	for rank, p := range partitions {
+	for i, lane := range l.plan.deal(w.start, partitions) {
+		p := partitions[i]
 		hash.Write(appendString(appendString(nil, p.id.placement), p.id.token))
-		if rank%l.plan.Lanes != l.plan.Lane {
+		if l.plan.Rotate {
+			// So a lane that deals or cuts by other rules is found out too.
+			hash.Write(appendNumbers(nil, instant(lane), w.end))
+		}
+		if lane != l.plan.Lane {
 			continue
 		}
 		c := l.follow(w, p.id, w.start)

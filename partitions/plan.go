@@ -14,6 +14,8 @@ const (
 
 	// Every window costs each partition a query, so a backlog gets longer ones.
 	backlogWindowFactor = 10
+	// backlogRounds is how many windows of a backlog each lane should get, so that a burst does not fall to one alone.
+	backlogRounds = 4
 )
 
 // Plan is what one lane reads. All lanes of a job must have the same Plan but for Lane.
@@ -31,6 +33,9 @@ type Plan struct {
 	Placements []string
 
 	Lane, Lanes int
+	// Rotate passes each partition on to another lane with every window, so that several read its backlog at once.
+	// It must not change during a run: lanes are in different windows, and would deal some of them differently.
+	Rotate bool `json:",omitempty"`
 }
 
 // ResumeAt returns where to start so that everything from position on is read.
@@ -48,9 +53,36 @@ func (p Plan) limit() instant {
 
 // windowEnd depends on nothing but the plan, so all lanes cut the same windows.
 func (p Plan) windowEnd(start instant) instant {
-	backlog := p.PlannedAt.Sub(start.time())
-	length := max(p.Window, min(backlog/4, backlogWindowFactor*p.Window, MaxWindow))
+	length := max(p.Window, min(p.PlannedAt.Sub(start.time())/4, p.longestWindow()))
+	if p.sharers() > 1 {
+		_, length = p.evenWindows(start)
+	}
 	return min(start.plus(length).betweenMicroseconds(), p.limit())
+}
+
+func (p Plan) longestWindow() time.Duration { return min(backlogWindowFactor*p.Window, MaxWindow) }
+
+// evenWindows returns where the run of equal windows begins that has one at start, and their length.
+// A backlog is cut so that each sharer gets as much of it. What follows has the plan's own windows.
+func (p Plan) evenWindows(start instant) (from instant, length time.Duration) {
+	from, backlogEnd := instantOf(p.Start), min(instantOf(p.PlannedAt), p.limit())
+	backlog := time.Duration(backlogEnd - from)
+	if backlog <= p.Window {
+		return from, p.Window
+	}
+	if start >= backlogEnd {
+		return backlogEnd, p.Window
+	}
+	share := backlog / time.Duration(p.sharers())
+	rounds := max(min(share/p.Window, backlogRounds), 1+share/p.longestWindow())
+	// Each bound is rounded down, which must not leave a sliver at the end.
+	return from, share/rounds + 2*time.Microsecond
+}
+
+// windowNumber rises by one with each of a run of equal windows.
+func (p Plan) windowNumber(start instant) int64 {
+	from, length := p.evenWindows(start)
+	return int64((time.Duration(start-from) + length/2) / length)
 }
 
 // instant is nanoseconds since 1970.

@@ -19,7 +19,7 @@ import (
 // after ">" what the lane must do in answer. Times are seconds; "10-" is the
 // instant between microseconds just before 10. The events:
 //
-//	plan [start=T] [end=T] [window=T] [planned=T] [lane=I] [lanes=N] [resumed=1]
+//	plan [start=T] [end=T] [window=T] [planned=T] [lane=I] [lanes=N] [resumed=1] [rotate=1]
 //	clock T
 //	list TOKEN[@T]...               the initial query answers
 //	data TOKEN T ID                 and likewise: heartbeat, event, closed TOKEN T
@@ -153,6 +153,7 @@ func (s *script) plan(args []string) {
 	plan := Plan{
 		Start: s.time(set["start"]).time(), PlannedAt: s.time(set["planned"]).time(), FirstStart: set["resumed"] == "",
 		Window: time.Duration(number("window")) * time.Second, Lane: number("lane"), Lanes: number("lanes"),
+		Rotate: set["rotate"] != "",
 	}
 	if set["end"] != "" {
 		plan.End = s.time(set["end"]).time()

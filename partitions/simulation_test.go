@@ -20,12 +20,12 @@ var (
 
 // TestSimulation reads random histories with random lanes, windows, faults,
 // checkpoints, failed bundles and restarts. Every change must be emitted
-// once, and never behind the frontier.
+// once, and never behind the frontier. No partition may have more queries than Spanner allows.
 func TestSimulation(t *testing.T) {
 	if testing.Short() {
 		*seeds = min(*seeds, 200)
 	}
-	changes := 0
+	changes, shared := 0, 0
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		s := newSimulation(uint64(seed), false)
 		if s.run() != nil {
@@ -34,11 +34,17 @@ func TestSimulation(t *testing.T) {
 			t.Fatalf("%s\nseed %d: %v", strings.Join(s.trace, "\n"), seed, err)
 		}
 		changes += len(s.delivered)
+		if s.mostSharers >= 3 {
+			shared++
+		}
+	}
+	if shared < *seeds/20 {
+		t.Fatalf("three lanes read one partition at once in only %d of %d histories", shared, *seeds)
 	}
 	if changes < *seeds {
 		t.Fatalf("only %d changes in %d histories", changes, *seeds)
 	}
-	t.Logf("%d histories, %d changes", *seeds, changes)
+	t.Logf("%d histories, %d changes; in %d, three or more lanes read one partition at once", *seeds, changes, shared)
 }
 
 type simulation struct {
@@ -55,6 +61,8 @@ type simulation struct {
 	// restarts is how many more times the whole job may be killed.
 	restarts  int
 	delivered map[*changestreams.DataChangeRecord]int
+	// mostSharers is the most rotating lanes that had queries on one partition at once.
+	mostSharers int
 
 	tracing bool
 	trace   []string
@@ -102,6 +110,10 @@ func newSimulation(seed uint64, tracing bool) *simulation {
 
 func (s *simulation) startJob() {
 	s.plan.PlannedAt, s.plan.Lanes = s.now.time(), 1+s.r.IntN(4)
+	if s.r.IntN(10) == 0 {
+		s.plan.Lanes += maxSharers
+	}
+	s.plan.Rotate = s.r.IntN(4) > 0
 	s.plan.Window = grain * time.Duration(1+s.r.IntN(1+s.r.IntN(40)))
 	s.lanes, s.digests = nil, map[time.Time]int64{}
 	s.note("start %+v", s.plan)
@@ -162,6 +174,9 @@ func (s *simulation) step(l *simulatedLane) error {
 	for _, q := range queries {
 		s.note("lane %d opens %q from %v to %v", l.plan.Lane, q.id.token, q.start, q.end)
 		l.open = append(l.open, &openQuery{query: q, sent: q.start - 1})
+		if err := s.checkQueries(q.id); err != nil {
+			return err
+		}
 	}
 	switch dice := s.r.IntN(1000); {
 	case dice < 60 || len(l.open) == 0 && dice < 300:
@@ -180,6 +195,28 @@ func (s *simulation) step(l *simulatedLane) error {
 			l.open = slices.Delete(l.open, i, i+1)
 		}
 		return err
+	}
+	return nil
+}
+
+// checkQueries holds rotating lanes to a partition's sharers, but for the window in which it began.
+func (s *simulation) checkQueries(id partitionID) error {
+	if id.token == "" || !s.plan.Rotate {
+		return nil
+	}
+	queries, sharers := 0, 0
+	for _, l := range s.lanes {
+		before := queries
+		for _, q := range l.open {
+			if q.id == id && q.cursor.window.start >= s.history.find(id).start {
+				queries++
+			}
+		}
+		sharers += min(queries-before, 1)
+	}
+	s.mostSharers = max(s.mostSharers, sharers)
+	if sharers > maxSharers || queries > maxSharers*maxOpenWindows {
+		return fmt.Errorf("%d lanes have %d queries on %s", sharers, queries, id.token)
 	}
 	return nil
 }
