@@ -27,6 +27,7 @@ func emulate(t *testing.T, postgres bool, tables ...string) emulated {
 	ddl := append(tables, "CREATE CHANGE STREAM everything FOR ALL")
 	path, err := google.CreateDatabase(t.Context(), postgres, ddl...)
 	testenv.Check(t, err)
+	t.Cleanup(func() { testenv.Check(t, google.DropDatabase(context.Background(), path)) })
 	client, err := google.Client(t.Context(), path)
 	testenv.Check(t, err)
 	t.Cleanup(client.Close)

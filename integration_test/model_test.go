@@ -2,7 +2,6 @@ package integration
 
 import (
 	"cmp"
-	"context"
 	"flag"
 	"fmt"
 	"maps"
@@ -66,7 +65,6 @@ func TestRandomHistoriesLeaveATrueCopy(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			capture := []cs.CaptureType{cs.OldAndNewValues, cs.NewRow}[seed%2]
 			s, spanner := onSimulator(t, streamtest.Config{CaptureType: capture, Partitions: 2})
-			t.Cleanup(func() { _ = s.Drop(context.Background()) })
 			m := &history{
 				scene: s, spanner: spanner, random: rand.New(rand.NewPCG(uint64(seed), 10)),
 				commits: map[time.Time]string{},

@@ -38,12 +38,19 @@ func ownServer(t *testing.T) (*mongod.Server, target) {
 func targetAt(t *testing.T, uri string) target {
 	client, err := mongo.Connect(options.Client().ApplyURI(uri))
 	testenv.Check(t, err)
+	db := client.Database("db" + rand.Text())
 	t.Cleanup(func() {
+		// The shared server would otherwise visit every past test's TTL indexes each second.
+		if uri == database.URI() {
+			ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+			defer cancel()
+			testenv.Check(t, db.Drop(ctx))
+		}
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		_ = client.Disconnect(ctx)
 	})
-	return target{client.Database("db" + rand.Text()), t, uri}
+	return target{db, t, uri}
 }
 
 func (d target) target() transforms.Target { return transforms.Target{URI: d.uri, Database: d.Name()} }
@@ -112,6 +119,15 @@ func (d target) position() (position savedPosition) {
 		testenv.Check(d.t, err)
 	}
 	return position
+}
+
+// positions returns those of all the database's jobs.
+func (d target) positions() (all []savedPosition) {
+	d.t.Helper()
+	cursor, err := d.Collection("spanbeam_positions").Find(d.t.Context(), bson.D{})
+	testenv.Check(d.t, err)
+	testenv.Check(d.t, cursor.All(d.t.Context(), &all))
+	return all
 }
 
 // passes is a condition: that the saved position is after a time.

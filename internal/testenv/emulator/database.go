@@ -36,6 +36,13 @@ func (e *Emulator) CreateDatabase(ctx context.Context, postgres bool, ddl ...str
 	return path, e.UpdateDDL(ctx, path, ddl...)
 }
 
+// DropDatabase removes a database. Until then the emulator goes on churning the partitions of its streams.
+func (e *Emulator) DropDatabase(ctx context.Context, path string) error {
+	request := &databasepb.DropDatabaseRequest{Database: path}
+	_, err := databasepb.NewDatabaseAdminClient(e.conn).DropDatabase(ctx, request)
+	return err
+}
+
 // UpdateDDL applies schema statements and waits for them.
 func (e *Emulator) UpdateDDL(ctx context.Context, path string, ddl ...string) error {
 	if len(ddl) == 0 {

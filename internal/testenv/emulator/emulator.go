@@ -54,6 +54,9 @@ func Start() (*Emulator, error) {
 // Addr returns the emulator's host:port.
 func (e *Emulator) Addr() string { return e.addr }
 
+// PID returns the id of the emulator's process.
+func (e *Emulator) PID() int { return e.process.Pid }
+
 // Stop ends the emulator and waits for it. It may be called more than once.
 func (e *Emulator) Stop() {
 	defer e.conn.Close()

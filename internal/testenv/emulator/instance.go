@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
 	"google.golang.org/api/option"
 	transport "google.golang.org/api/transport/grpc"
 )
@@ -25,8 +24,6 @@ func UseInstance(ctx context.Context, instance string) (*Emulator, error) {
 
 func (e *Emulator) dropDatabases() {
 	for n := range e.databases.Load() {
-		path := fmt.Sprintf("%s/databases/%s%d", e.instance, e.prefix, n+1)
-		request := &databasepb.DropDatabaseRequest{Database: path}
-		_, _ = databasepb.NewDatabaseAdminClient(e.conn).DropDatabase(context.Background(), request)
+		_ = e.DropDatabase(context.Background(), fmt.Sprintf("%s/databases/%s%d", e.instance, e.prefix, n+1))
 	}
 }
