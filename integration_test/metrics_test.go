@@ -24,7 +24,7 @@ func (m metrics) flags() []string { return []string{"--metrics-addr", m.address}
 // scraper asks for no compression, whose buffers would show in the heap that is being measured.
 var scraper = http.Client{Timeout: testenv.Patience, Transport: &http.Transport{DisableCompression: true}}
 
-// scrape returns the sum of each family's series, whatever their labels. A summary gives its count.
+// scrape returns the sum of each family's series, whatever their labels. A summary or histogram gives its count.
 func (m metrics) scrape() map[string]float64 {
 	m.t.Helper()
 	response, err := scraper.Get("http://" + m.address + "/metrics")
@@ -37,7 +37,7 @@ func (m metrics) scrape() map[string]float64 {
 	for name, family := range families {
 		for _, series := range family.GetMetric() {
 			sums[name] += series.GetCounter().GetValue() + series.GetGauge().GetValue() +
-				float64(series.GetSummary().GetSampleCount())
+				float64(series.GetSummary().GetSampleCount()+series.GetHistogram().GetSampleCount())
 		}
 	}
 	return sums

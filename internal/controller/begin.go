@@ -53,6 +53,7 @@ func (c *Controller) begin(ctx context.Context, running *reconcile.Run) (reconci
 		return r.start, err
 	}
 	if c.job.OneOff {
+		c.expect(ctx, r.tables)
 		return r.start, c.sink.Collections.PrepareAll(ctx, c.sink.Specs(r.Catalog.Stream.Source, r.tables))
 	}
 	if r.orphaned {

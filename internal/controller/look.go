@@ -120,6 +120,7 @@ func (c *Controller) Look(ctx context.Context, epoch int64) (Look, error) {
 // apply prepares the collections, and only then saves the plan, since that lets the copies begin.
 func (c *Controller) apply(ctx context.Context, s survey, atStart bool) (Look, error) {
 	steps := reconcile.Plan(s.Facts)
+	c.expect(ctx, s.tables)
 	if err := c.prepare(ctx, s, steps, atStart); err != nil {
 		return Look{}, err
 	}
@@ -145,6 +146,14 @@ func (c *Controller) apply(ctx context.Context, s survey, atStart bool) (Look, e
 		}
 	}
 	return look, nil
+}
+
+// expect gives each table its metrics.
+func (c *Controller) expect(ctx context.Context, tables []changestreams.Table) {
+	metrics := c.job.Process.Telemetry()
+	for _, table := range tables {
+		metrics.ExpectTable(ctx, table.Name)
+	}
 }
 
 // prepare looks at every collection at a start, and later at those that something has happened to.

@@ -15,12 +15,14 @@ const Namespace = "spanbeam"
 // Job is what one job reports in one process.
 type Job struct {
 	Log *slog.Logger
+	// Name labels every series. It must be set before Serve.
+	Name string
 	// Spanner and MongoDB log each outage once for the whole job.
 	Spanner, MongoDB *retry.Outage
 
 	Records, Heartbeats, Splits, Merges, Queries, Retries *Counter
-	Audited, Mended                                       *Counter
-	Backfilled, Written, Repeated, DeadLettered           *Counter
+
+	Backfilled, Written, Repeated, DeadLettered, Audited, Mended *TableCounter
 
 	Partitions, TablesLeft, Watermark, Position, RetentionLeft, Start, Compared *Gauge
 
@@ -39,12 +41,12 @@ func NewJob(log *slog.Logger) *Job {
 	j.Merges = j.counter("merges", "Partition merges followed.")
 	j.Queries = j.counter("queries", "Change stream queries opened.")
 	j.Retries = j.counter("retries", "Change stream queries that had to be opened again.")
-	j.Backfilled = j.counter("backfilled", "Rows read by the backfill.")
-	j.Written = j.counter("written", "Changes that MongoDB has acknowledged.")
-	j.Repeated = j.counter("repeated", "Changes that were stored already.")
-	j.DeadLettered = j.counter("dead_lettered", "Changes stored as dead letters.")
-	j.Audited = j.counter("audited", "Rows that the audit has compared with Spanner.")
-	j.Mended = j.counter("mended", "Rows that the audit has mended.")
+	j.Backfilled = j.tableCounter("backfilled", "Rows read by the backfill.")
+	j.Written = j.tableCounter("written", "Changes that MongoDB has acknowledged.")
+	j.Repeated = j.tableCounter("repeated", "Changes that were stored already.")
+	j.DeadLettered = j.tableCounter("dead_lettered", "Changes stored as dead letters.")
+	j.Audited = j.tableCounter("audited", "Rows that the audit has compared with Spanner.")
+	j.Mended = j.tableCounter("mended", "Rows that the audit has mended.")
 
 	j.Partitions = j.gauge("live_partitions", "Partitions being read.", sum)
 	j.TablesLeft = j.gauge("backfill_tables_left", "Tables that the backfill has yet to read.", sum)
@@ -53,6 +55,14 @@ func NewJob(log *slog.Logger) *Job {
 	j.RetentionLeft = j.gauge("retention_left_seconds", "Time until retention overtakes the read.", least)
 	j.Start = j.gauge("start_ms", "Where this run started to read, since 1970.", least)
 	j.Compared = j.gauge("compared_ms", "By when the audit had last compared every table, since 1970.", least)
+	j.RetentionLeft.countsDown = true
+	j.RetentionLeft.mean = newMean("retention_left_seconds", func(seconds int64) int64 { return seconds })
+	j.Watermark.mean = newMean("watermark_lag_ms", millisecondsSince)
+	j.Position.mean = newMean("position_lag_ms", millisecondsSince)
+	j.metrics = append(j.metrics, outages{
+		description{"unavailable", "1 while the job waits for the service."},
+		map[string]*retry.Outage{"Spanner": j.Spanner, "MongoDB": j.MongoDB},
+	})
 
 	j.CommitToEmit = j.latency("commit_to_emit_ms", "From a commit until its record is emitted.")
 	j.CommitToStored = j.latency("commit_to_stored_ms", "From a commit until MongoDB acknowledges it.")

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -33,7 +34,8 @@ func (j *Job) Serve(address string, stalledAfter time.Duration) (io.Closer, erro
 		return nil, fmt.Errorf("serving metrics: %w", err)
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(j, collectors.NewGoCollector(),
+	named := prometheus.Labels{labelJob: strings.ToValidUTF8(j.Name, "?")}
+	prometheus.WrapRegistererWith(named, registry).MustRegister(j, collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
