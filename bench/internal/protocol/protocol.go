@@ -54,6 +54,7 @@ type Task struct {
 	// End is zero in a live run, which is over after Expect changes or an interrupt.
 	Start, End time.Time
 	Expect     int
+	Lanes      int
 	// Tokens are given only to the Wire job, which cannot decode them for itself.
 	Tokens []string
 

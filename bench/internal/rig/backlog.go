@@ -85,7 +85,7 @@ func (r *Rig) once(ctx context.Context, subject Subject, profile string) (Sample
 		subject.Settings += rewind
 	}
 
-	task.Profile = profile
+	task.Profile, task.Lanes = profile, subject.Lanes
 	before := r.mongo.cpu()
 	o, err := r.run(ctx, subject, task)
 	if err != nil {

@@ -37,6 +37,8 @@ type Subject struct {
 	Workload workload.Spec
 	// Slices is how much of a backlog it reads, out of [workload.Slices].
 	Slices int
+	// Lanes is for spanbeam's Read job. Zero is the default.
+	Lanes int
 	// Settings are further lines of spanbeam's job file.
 	Settings Settings
 
