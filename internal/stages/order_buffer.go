@@ -30,6 +30,7 @@ func init() {
 func inCommitOrder[Fn *encodeChangeFn | *encodeRecordFn](
 	s beam.Scope, stream *Stream, encode Fn, inputs []beam.PCollection, shards int,
 ) beam.PCollection {
+	stream.planner.Ordered = true
 	var batches []beam.PCollection
 	for _, progress := range stream.Progress() {
 		batches = append(batches, beam.ParDo(s, &broadcastFn{Shards: shards}, progress))

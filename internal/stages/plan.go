@@ -75,6 +75,8 @@ type planFn struct {
 	// Prepare repeats the launcher's checks, since a worker's network and credentials may differ, and applies the plan
 	// of a whole job.
 	Prepare bool
+	// Ordered keeps each partition in one lane. Ordering would have to hold all that the other lanes read ahead.
+	Ordered bool
 }
 
 // ProcessElement emits nothing if the job is stopped while it starts.
@@ -104,7 +106,7 @@ func (fn *planFn) plan(ctx context.Context) (plan, error) {
 		JobStart: position.Start,
 		Plan: partitions.Plan{
 			End: read.End, PlannedAt: start.Now, Window: read.Window, Heartbeat: read.Heartbeat,
-			Placements: start.Placements, Lanes: beamcompat.LanesThatRun(ctx, read.Lanes),
+			Placements: start.Placements, Lanes: beamcompat.LanesThatRun(ctx, read.Lanes), Rotate: !fn.Ordered,
 		},
 	}
 	p.Reached = position.Time

@@ -16,6 +16,8 @@ import (
 type Stream struct {
 	scope beam.Scope
 	job   settings.Job
+	// planner may be changed until the pipeline is submitted.
+	planner *planFn
 	// Each has the plan as its one element.
 	backfillPlan, lanePlan beam.PCollection
 
@@ -32,7 +34,7 @@ type Link struct {
 func Read(s beam.Scope, job settings.Job) *Stream { return newStream(s, &planFn{Job: job}) }
 
 func newStream(s beam.Scope, plan *planFn) *Stream {
-	st := &Stream{scope: s, job: plan.Job}
+	st := &Stream{scope: s, job: plan.Job, planner: plan}
 	s = s.Scope("Plan")
 	st.backfillPlan, st.lanePlan = beamcompat.InOrder(s, beam.ParDo(s, plan, beam.Impulse(s)))
 	return st
