@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -51,6 +52,7 @@ type client struct {
 	// DataConcern is the URI's write concern, which applies to users' documents only.
 	DataConcern bson.Raw
 	hosts       string
+	server      atomic.Pointer[Server]
 }
 
 var clients idle.Shared[settings.Target, *client]
@@ -129,7 +131,8 @@ func connect(uri, database string) (*client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("MongoDB URI: %w", err)
 	}
-	return &client{connected.Database(database), encodedConcern, mongouri.Describe(uri)}, nil
+	hosts := mongouri.Describe(uri)
+	return &client{Database: connected.Database(database), DataConcern: encodedConcern, hosts: hosts}, nil
 }
 
 func (c *client) Close() {

@@ -14,20 +14,6 @@ import (
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 )
 
-// The server's error codes that we tell apart.
-const (
-	CodeUnauthorized         = 13
-	codeAuthenticationFailed = 18
-	CodeNamespaceExists      = 48
-	CodeDuplicateKey         = 11000
-)
-
-// transientCodes are errors of the network, an election, a shutdown, a timeout, a lock or a chunk's move.
-var transientCodes = []int{
-	6, 7, 24, 43, 46, 50, 63, 64, 70, 82, 89, 91, 94, 112, 117, 133, 134, 150, 175, 189, 202, 237, 262, 317, 384, 462,
-	9001, 10058, 10107, 11600, 11601, 11602, 13388, 13435, 13436,
-}
-
 // ErrContended is a transient error of our own.
 var ErrContended = errors.New("other writers keep changing the same rows")
 
@@ -44,6 +30,14 @@ func ServerCode(err error) int {
 			return write.WriteErrors[0].Code
 		}
 	}
+	if bulk, ok := errors.AsType[mongo.BulkWriteException](err); ok {
+		if bulk.WriteConcernError != nil {
+			return bulk.WriteConcernError.Code
+		}
+		if len(bulk.WriteErrors) > 0 {
+			return bulk.WriteErrors[0].Code
+		}
+	}
 	if concern, ok := errors.AsType[driver.WriteCommandError](err); ok && concern.WriteConcernError != nil {
 		return int(concern.WriteConcernError.Code)
 	}
@@ -54,10 +48,12 @@ func ServerCode(err error) int {
 	return int(handshake.Code)
 }
 
+var transientLabels = []string{"RetryableWriteError", "RetryableError", "SystemOverloadedError"}
+
 // isTransient reports whether the same request may well succeed later.
 func isTransient(err error) bool {
 	if labeled, ok := errors.AsType[mongo.LabeledError](err); ok &&
-		(labeled.HasErrorLabel("RetryableWriteError") || labeled.HasErrorLabel("RetryableError")) {
+		slices.ContainsFunc(transientLabels, labeled.HasErrorLabel) {
 		return true
 	}
 	if code := ServerCode(err); code != 0 {
@@ -96,23 +92,20 @@ func indexFields(refusal mongo.WriteError) []string {
 // ReasonTooLarge is the reason of a dead letter whose document is too large.
 const ReasonTooLarge = "the document would be over MongoDB's limit of 16 MiB"
 
+var errUnnamedIndex = errors.New("the server reports a duplicate key without naming its index, " +
+	"so a repeated change cannot be told from a refused one: spanbeam needs MongoDB itself, not an imitation")
+
 // ReasonFor says why MongoDB will never take a document, or returns an error if the document is not at fault.
 func ReasonFor(refusal mongo.WriteError) (string, error) {
-	var reason string
-	switch refusal.Code {
-	case CodeDuplicateKey:
-		reason = "it breaks the unique index on " + strings.Join(indexFields(refusal), ", ")
-	case 121:
-		reason = "the collection's validator rejects it"
-	case 10334, 17419, 17420:
-		reason = ReasonTooLarge
-	case 15:
-		reason = "it is nested too deeply"
-	case 2, 52, 53:
-		reason = "MongoDB does not allow its _id, or one of its names or values"
-	case 171, 16755, 16766:
-		reason = "one of the collection's indexes cannot hold its values"
-	default:
+	reason := documentFault(refusal.Code)
+	if refusal.Code == CodeDuplicateKey {
+		fields := indexFields(refusal)
+		if len(fields) == 0 {
+			return "", errUnnamedIndex
+		}
+		reason = "it breaks the unique index on " + strings.Join(fields, ", ")
+	}
+	if reason == "" {
 		return "", DocumentError(refusal.Code)
 	}
 	return fmt.Sprintf("%s (code %d)", reason, refusal.Code), nil
@@ -141,6 +134,10 @@ func Explain(err error) error {
 	case code == CodeUnauthorized:
 		message, _, _ = strings.Cut(message, " { ") // what follows is the command, with its documents
 		message += ": connect as a user with the readWrite role on the database"
+	case code == codeWritesBlocked:
+		message = fmt.Sprintf("writes are blocked, as Atlas does while a disk is nearly full (code %d)", code)
+	case code == codeOutOfDisk:
+		message = fmt.Sprintf("the server is out of disk space (code %d)", code)
 	case len(write.WriteErrors) > 0:
 		// The server's own message may quote the document.
 		reason, unexplained := ReasonFor(write.WriteErrors[0])

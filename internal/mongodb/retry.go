@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -28,9 +29,20 @@ func (d *Database) Retry(ctx context.Context, attempt func(context.Context) erro
 	})
 }
 
+// unknownPatience is how long an error is borne whose code we do not know. Any list lacks some that pass.
+const unknownPatience = 2 * time.Minute
+
 // RetryLong returns when the attempt succeeds or fails for good, or when ctx ends.
 func (d *Database) RetryLong(ctx context.Context, attempt func(context.Context) error) error {
-	_, err := retry.UntilAvailable(ctx, d.outage, isTransient, func() (struct{}, error) {
+	var unknownSince time.Time
+	mayPass := func(err error) bool {
+		if isTransient(err) {
+			return true
+		}
+		unknownSince = cmp.Or(unknownSince, time.Now())
+		return isUnknown(ServerCode(err)) && time.Since(unknownSince) < unknownPatience
+	}
+	_, err := retry.UntilAvailable(ctx, d.outage, mayPass, func() (struct{}, error) {
 		return struct{}{}, Explain(attempt(ctx))
 	})
 	if err != nil && ctx.Err() != nil {

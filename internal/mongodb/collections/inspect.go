@@ -180,15 +180,8 @@ func (m *Manager) refuseUnfitMirror(ctx context.Context, collection string, inde
 }
 
 func (m *Manager) refuseShardKey(ctx context.Context, collection string) error {
-	if m.isRouter.Load() == nil {
-		var hello struct{ Msg string }
-		if err := m.db.RunCommand(ctx, mongodb.Field("hello", 1)).Decode(&hello); err != nil {
-			return err
-		}
-		m.isRouter.Store(new(hello.Msg == "isdbgrid"))
-	}
-	if !*m.isRouter.Load() {
-		return nil
+	if server, err := m.db.Server(ctx); err != nil || !server.IsRouter {
+		return err
 	}
 	namespace := m.db.Name() + "." + collection
 	sharded, err := mongodb.FindAll[Index](ctx, m.db.Client().Database("config").Collection("collections"),

@@ -52,8 +52,6 @@ type Spec struct {
 // Manager checks and prepares the collections of one database. It is safe for concurrent use.
 type Manager struct {
 	db *mongodb.Database
-	// isRouter caches whether the server is a mongos.
-	isRouter atomic.Pointer[bool]
 	// readyAt has, by name, table and source, when a collection was last seen to be prepared.
 	readyAt sync.Map
 }
@@ -153,6 +151,9 @@ type plan struct {
 
 func (m *Manager) plan(ctx context.Context, spec Spec) (plan, error) {
 	if err := bsondoc.ValidateCollection(spec.Name); err != nil {
+		return plan{}, err
+	}
+	if _, err := m.db.Server(ctx); err != nil {
 		return plan{}, err
 	}
 	found, err := m.Inspect(ctx, spec.Name)

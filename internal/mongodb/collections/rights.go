@@ -71,6 +71,6 @@ func (m *Manager) missingRight(ctx context.Context, what, role, database string)
 		return fmt.Errorf("MongoDB wants a login to %s: put a user and password in the URI", what)
 	}
 	user := granted.Users[0]
-	return fmt.Errorf("MongoDB user %s may not %s: run db.getSiblingDB(%q).grantRolesToUser(%q, [{role: %q, db: %q}])",
-		user.User, what, user.DB, user.User, role, database)
+	return fmt.Errorf("MongoDB user %s may not %s: %s", user.User, what,
+		m.db.GrantAdvice(user.User, user.DB, role, database))
 }

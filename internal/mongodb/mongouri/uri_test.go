@@ -1,6 +1,7 @@
 package mongouri
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/spanbeam/spanbeam/internal/testenv"
@@ -9,4 +10,17 @@ import (
 func TestDescribeIgnoresSpelling(t *testing.T) {
 	testenv.Equal(t, Describe(" mongodb://u:p@B,a:27017/db?w=1"), "a:27017,b:27017")
 	testenv.Equal(t, Describe("mongodb+srv://u:p@Cluster.example/"), "cluster.example")
+}
+
+func TestAMissingFileIsNotTakenForAWrongPassword(t *testing.T) {
+	for options, want := range map[string]string{
+		"tlsCAFile=%2Fno%2Fca.pem": "/no/ca.pem: no such file",
+		"tlsCertificateKeyFile=/no/key.pem&tlsCertificateKeyFilePassword=HUNTER2": "/no/key.pem: no such file",
+		"tlsCertificateKeyFilePassword=HUNTER2&tlsCertificateKeyFile=HUNTER2":     "cannot be read: no such file",
+	} {
+		_, err := ClientOptions("mongodb://u:HUNTER2@127.0.0.1:1/?" + options)
+		if testenv.WantError(t, err, want); strings.Contains(err.Error(), "HUNTER2") {
+			t.Errorf("shown: %v", err)
+		}
+	}
 }

@@ -108,7 +108,7 @@ func TestAWriteConcernErrorIsNoAcknowledgement(t *testing.T) {
 func TestLastingFaultsFailTheWriter(t *testing.T) {
 	f := alone(t)
 	testenv.Check(t, f.prepare(logSink))
-	for id, fault := range []mongod.Fault{{Code: 13}, {Code: 14031}, {Code: 8000}, {WriteConcernCode: 100}} {
+	for id, fault := range []mongod.Fault{{Code: 13}, {Code: 8000}, {WriteConcernCode: 100}} {
 		fault.Commands = []string{"insert"}
 		f.fail(fault)
 		w := f.writer(logSink)
