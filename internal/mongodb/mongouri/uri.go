@@ -3,7 +3,6 @@ package mongouri
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/url"
 	"regexp"
@@ -115,14 +114,9 @@ func ClientOptions(uri string) (*options.ClientOptions, error) {
 	}
 	opts := options.Client().ApplyURI(uri)
 	err := opts.Validate()
-	if file, unreadable := errors.AsType[*fs.PathError](err); unreadable && HasSecret(uri) {
-		// Whatever follows a secret option may be part of that secret.
-		if shown := Redact(uri); !strings.Contains(shown, file.Path) &&
-			!strings.Contains(shown, url.QueryEscape(file.Path)) {
-			return nil, fmt.Errorf("a file that it names cannot be read: %w", file.Err)
-		}
-		return nil, file
-	} else if err != nil && HasSecret(uri) {
+	// The driver leaves a file's path out of its error.
+	isAboutAFile := errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
+	if err != nil && !isAboutAFile && HasSecret(uri) {
 		if err = options.Client().ApplyURI(Redact(uri)).Validate(); err == nil || secretOption.MatchString(rest) {
 			err = errBadSecret
 		}

@@ -14,9 +14,9 @@ func TestDescribeIgnoresSpelling(t *testing.T) {
 
 func TestAMissingFileIsNotTakenForAWrongPassword(t *testing.T) {
 	for options, want := range map[string]string{
-		"tlsCAFile=%2Fno%2Fca.pem": "/no/ca.pem: no such file",
-		"tlsCertificateKeyFile=/no/key.pem&tlsCertificateKeyFilePassword=HUNTER2": "/no/key.pem: no such file",
-		"tlsCertificateKeyFilePassword=HUNTER2&tlsCertificateKeyFile=HUNTER2":     "cannot be read: no such file",
+		"tlsCAFile=%2Fno%2Fca.pem": "CA file: no such file",
+		"tlsCertificateKeyFile=/no/key.pem&tlsCertificateKeyFilePassword=HUNTER2": "file: no such file",
+		"tlsCertificateKeyFilePassword=HUNTER2&tlsCertificateKeyFile=HUNTER2":     "file: no such file",
 	} {
 		_, err := ClientOptions("mongodb://u:HUNTER2@127.0.0.1:1/?" + options)
 		if testenv.WantError(t, err, want); strings.Contains(err.Error(), "HUNTER2") {
