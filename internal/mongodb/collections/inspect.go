@@ -100,24 +100,51 @@ func (e Existing) hasRecordedDocuments() bool {
 }
 
 // Inspect looks at a collection and its view.
-func (m *Manager) Inspect(ctx context.Context, name string) (found Existing, err error) {
-	// The record comes first, so that saving it fails if anyone has prepared the collection since.
-	found.record, err = state.Of(m.db).Collection(ctx, name)
+func (m *Manager) Inspect(ctx context.Context, name string) (Existing, error) {
+	found, err := m.inspectAll(ctx, []string{name})
 	if err != nil {
-		return found, err
+		return Existing{}, err
 	}
-	view := name + documents.LiveSuffix
-	listed, err := m.list(ctx, mongodb.Field("name", mongodb.Field("$in", []string{name, view})))
-	if info, ok := listed[view]; ok {
-		found.view = &info
+	return found[0], nil
+}
+
+// inspectAll makes one listing, since even that of a single name goes through all the database's views.
+func (m *Manager) inspectAll(ctx context.Context, names []string) ([]Existing, error) {
+	// The records come first, so that saving one fails if anyone has prepared its collection since.
+	records, err := state.Of(m.db).CollectionsNamed(ctx, names)
+	if err != nil {
+		return nil, err
 	}
-	if info, ok := listed[name]; ok {
-		found.collection = &info
+	withViews := slices.Clone(names)
+	for _, name := range names {
+		withViews = append(withViews, name+documents.LiveSuffix)
 	}
-	if found.Exists() && found.collection.Type == "collection" {
-		found.Indexes, err = m.indexes(ctx, name)
+	listed, err := m.listNamed(ctx, withViews)
+	if err != nil {
+		return nil, err
 	}
-	return found, err
+	all := make([]Existing, len(names))
+	return all, each(ctx, len(names), func(ctx context.Context, i int) (err error) {
+		name, found := names[i], &all[i]
+		found.record = records[name]
+		if info, ok := listed[name+documents.LiveSuffix]; ok {
+			found.view = &info
+		}
+		if info, ok := listed[name]; ok {
+			found.collection = &info
+		}
+		if found.Exists() && found.collection.Type == "collection" {
+			found.Indexes, err = m.indexes(ctx, name)
+		}
+		return err
+	})
+}
+
+func (m *Manager) listNamed(ctx context.Context, names []string) (map[string]Listed, error) {
+	if len(names) == 0 {
+		return map[string]Listed{}, nil
+	}
+	return m.list(ctx, mongodb.Field("name", mongodb.Field("$in", names)))
 }
 
 func (m *Manager) indexes(ctx context.Context, collection string) (indexes []Index, err error) {

@@ -119,8 +119,22 @@ func (m *Manager) refuseSharedIndex(ctx context.Context, spec Spec, found Existi
 		spec.Name, documents.ErrCollectionTaken, objector, p.modify.Name, p.seconds)
 }
 
-// claim records the owner. For one that has no plan, it also deals with a changed TTL.
-func (m *Manager) claim(ctx context.Context, p plan, uuid string) error {
+// claimAll records the plans' owners in one write. It returns, by plan, whether another writer came first.
+func (m *Manager) claimAll(ctx context.Context, plans []plan, listed map[string]Listed) (lost []bool, err error) {
+	records := make([]*state.Collection, len(plans))
+	err = each(ctx, len(plans), func(ctx context.Context, i int) (err error) {
+		records[i], err = m.claim(ctx, plans[i], listed[plans[i].spec.Name].UUID())
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return state.Of(m.db).SaveCollections(ctx, records)
+}
+
+// claim returns the record with the owner in it, or nil if that is what is stored. For an owner that has no plan, it
+// also deals with a changed TTL.
+func (m *Manager) claim(ctx context.Context, p plan, uuid string) (*state.Collection, error) {
 	before := *cmp.Or(p.found.record, &state.Collection{Name: p.spec.Name})
 	record, owner := before, p.spec.Owner
 	record.Kind, record.Table, record.UUID = p.spec.Kind, p.spec.Table, uuid
@@ -133,7 +147,7 @@ func (m *Manager) claim(ctx context.Context, p plan, uuid string) error {
 	if !owner.Keeps {
 		mixed, err := m.changeTTL(ctx, p, record.Unkept(owner.Source))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		owner.Mixed = mixed
 	}
@@ -143,9 +157,9 @@ func (m *Manager) claim(ctx context.Context, p plan, uuid string) error {
 		record.Owners = append(record.Owners, owner)
 	}
 	if reflect.DeepEqual(record, before) {
-		return nil
+		return nil, nil
 	}
-	return state.Of(m.db).SaveCollection(ctx, record)
+	return &record, nil
 }
 
 // changeTTL returns whether documents that an earlier TTL stamped may remain.

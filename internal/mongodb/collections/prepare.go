@@ -3,21 +3,15 @@ package collections
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
-	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
 )
 
@@ -52,56 +46,54 @@ type Spec struct {
 // Manager checks and prepares the collections of one database. It is safe for concurrent use.
 type Manager struct {
 	db *mongodb.Database
-	// readyAt has, by name, table and source, when a collection was last seen to be prepared.
-	readyAt sync.Map
+	// ready has a readiness for each name, table and source.
+	ready sync.Map
 }
 
-// NewManager returns a manager that has prepared nothing.
-func NewManager(db *mongodb.Database) *Manager { return &Manager{db: db} }
-
-// atOnce is how many collections are checked or prepared at a time.
-const atOnce = 16
-
-// Check changes nothing. It reports a missing right, or a collection that could not keep our promises or is another
-// job's, with the way out.
-func (m *Manager) Check(ctx context.Context, specs []Spec) error {
-	if err := m.checkRights(ctx, specs); err != nil {
-		return mongodb.Explain(err)
-	}
-	return each(ctx, specs, func(ctx context.Context, spec Spec) error {
-		_, err := m.plan(ctx, spec)
-		return mongodb.Explain(err)
-	})
-}
-
-// PrepareAll is [Manager.Prepare] for collections that must be looked at now.
-func (m *Manager) PrepareAll(ctx context.Context, specs []Spec) error {
-	var done atomic.Int64
-	progress := rate.Sometimes{Interval: 5 * time.Second}
-	progress.Do(func() {})
-	return each(ctx, specs, func(ctx context.Context, spec Spec) error {
-		progress.Do(func() { m.db.Log.Info("preparing collections", "done", done.Load(), "of", len(specs)) })
-		defer done.Add(1)
-		m.readyAt.Delete(spec.key())
-		return m.Prepare(ctx, spec)
-	})
-}
-
-func each(ctx context.Context, specs []Spec, do func(context.Context, Spec) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(atOnce)
-	for _, spec := range specs {
-		group.Go(func() error { return do(ctx, spec) })
-	}
-	return group.Wait()
+// readiness is when a collection was last seen to be prepared, and how it was listed.
+type readiness struct {
+	at         time.Time
+	collection *Listed
 }
 
 func (s Spec) key() [3]string { return [3]string{s.Name, s.Table, string(s.Owner.Source)} }
 
+// NewManager returns a manager that has prepared nothing.
+func NewManager(db *mongodb.Database) *Manager { return &Manager{db: db} }
+
+// Check changes nothing. It reports a missing right, or a collection that could not keep our promises or is another
+// job's, with the way out.
+func (m *Manager) Check(ctx context.Context, specs []Spec) error {
+	err := m.checkRights(ctx, specs)
+	if err == nil {
+		_, err = m.planAll(ctx, specs)
+	}
+	return mongodb.Explain(err)
+}
+
+// together is how many collections share a listing and a write of their records.
+const together = 500
+
+// PrepareAll is [Manager.Prepare] for collections that must be looked at now.
+func (m *Manager) PrepareAll(ctx context.Context, specs []Spec) error {
+	done, progress := 0, rate.Sometimes{Interval: 5 * time.Second}
+	progress.Do(func() {})
+	for some := range slices.Chunk(specs, together) {
+		err := m.prepare(ctx, some, func(more int) {
+			progress.Do(func() { m.db.Log.Info("preparing collections", "done", done+more, "of", len(specs)) })
+		})
+		if err != nil {
+			return err
+		}
+		done += len(some)
+	}
+	return nil
+}
+
 // LookAgain makes the next [Manager.Prepare] of each collection look at it.
 func (m *Manager) LookAgain() {
-	for key := range m.readyAt.Range {
-		m.readyAt.Store(key, time.Time{})
+	for key := range m.ready.Range {
+		m.ready.Store(key, readiness{})
 	}
 }
 
@@ -112,7 +104,7 @@ func (m *Manager) Accept(ctx context.Context, spec Spec) error {
 		err = m.refuseTaken(ctx, spec, found)
 	}
 	if err == nil && found.Exists() {
-		m.readyAt.Store(spec.key(), time.Now())
+		m.ready.Store(spec.key(), readiness{time.Now(), found.collection})
 	}
 	return mongodb.Explain(err)
 }
@@ -121,106 +113,60 @@ func (m *Manager) Accept(ctx context.Context, spec Spec) error {
 // moment ago. Later it looks whether the collection was dropped: an insert would make it again, and nothing in it would
 // expire.
 func (m *Manager) Prepare(ctx context.Context, spec Spec) error {
-	readyAt, prepared := m.readyAt.Load(spec.key())
-	if prepared && time.Since(readyAt.(time.Time)) < lookAgainAfter {
-		return nil
+	if stored, prepared := m.ready.Load(spec.key()); prepared {
+		last := stored.(readiness)
+		if time.Since(last.at) < lookAgainAfter {
+			return nil
+		}
+		// A collection that is in order is left alone, since a newer run may have given it another TTL.
+		if inOrder, err := m.lookAgain(ctx, spec, last.collection); err != nil || inOrder {
+			return err
+		}
 	}
-	err := state.ErrRace
-	for errors.Is(err, state.ErrRace) {
-		err = m.db.RetryLong(ctx, func(ctx context.Context) error {
-			p, err := m.plan(ctx, spec)
-			// A collection that is in order is left alone, since a newer run may have given it another TTL.
-			if err != nil || prepared && !p.ttl.create {
+	return m.prepare(ctx, []Spec{spec}, func(int) {})
+}
+
+// lookAgain reports whether a collection still has its TTL index. Its last listing may be nil.
+func (m *Manager) lookAgain(ctx context.Context, spec Spec, last *Listed) (inOrder bool, err error) {
+	var p plan
+	err = m.db.RetryLong(ctx, func(ctx context.Context) (err error) {
+		if last != nil {
+			// Any listing goes through all the database's views, so one is made only if something seems wrong.
+			p, err = m.planAsListed(ctx, spec, last)
+			if err == nil && !p.ttl.create && p.found.hasRecordedDocuments() {
+				return nil
+			}
+		}
+		found, err := m.Inspect(ctx, spec.Name)
+		if err == nil {
+			p, err = m.plan(ctx, spec, found)
+		}
+		return err
+	})
+	if err != nil || p.ttl.create {
+		return false, err
+	}
+	m.ready.Store(spec.key(), readiness{time.Now(), p.found.collection})
+	return true, nil
+}
+
+// prepare tells progress about how many of the collections it has seen to.
+func (m *Manager) prepare(ctx context.Context, specs []Spec, progress func(int)) error {
+	for len(specs) > 0 {
+		err := m.db.RetryLong(ctx, func(ctx context.Context) error {
+			plans, err := m.planAll(ctx, specs)
+			if err != nil {
 				return err
 			}
-			return m.apply(ctx, p)
+			raced, err := m.apply(ctx, plans, progress)
+			if err == nil {
+				specs = raced
+			}
+			return err
 		})
-	}
-	if err == nil {
-		m.readyAt.Store(spec.key(), time.Now())
-	}
-	return err
-}
-
-// plan is the way from what exists to what a spec asks for.
-type plan struct {
-	spec  Spec
-	found Existing
-	ttl   ttlPlan
-}
-
-func (m *Manager) plan(ctx context.Context, spec Spec) (plan, error) {
-	if err := bsondoc.ValidateCollection(spec.Name); err != nil {
-		return plan{}, err
-	}
-	if _, err := m.db.Server(ctx); err != nil {
-		return plan{}, err
-	}
-	found, err := m.Inspect(ctx, spec.Name)
-	if err != nil {
-		return plan{}, err
-	}
-	if err := m.refuseUnfit(ctx, spec, found); err != nil {
-		return plan{}, err
-	}
-	if err := m.refuseTaken(ctx, spec, found); err != nil {
-		return plan{}, err
-	}
-	ttl, err := m.planTTL(ctx, spec, found)
-	return plan{spec, found, ttl}, err
-}
-
-// apply is safe to repeat, and to run in several processes at once.
-func (m *Manager) apply(ctx context.Context, p plan) error {
-	name, uuid := p.spec.Name, p.found.UUID()
-	if !p.found.Exists() {
-		err := m.db.CreateCollection(ctx, name)
-		if err != nil && mongodb.ServerCode(err) != mongodb.CodeNamespaceExists {
-			return fmt.Errorf("creating collection %s: %w", name, err)
-		}
-		created, err := m.list(ctx, mongodb.Field("name", name))
 		if err != nil {
 			return err
 		}
-		uuid = created[name].UUID()
-	}
-	if err := m.applyTTL(ctx, p); err != nil {
-		return err
-	}
-	if err := m.claim(ctx, p, uuid); err != nil {
-		return err
-	}
-	missing := slices.DeleteFunc(slices.Clone(p.spec.Indexes), func(model mongo.IndexModel) bool {
-		return slices.ContainsFunc(p.found.Indexes, func(i Index) bool { return i.hasKeys(model.Keys.(bson.D)) })
-	})
-	if len(missing) > 0 {
-		if _, err := m.db.Collection(name).Indexes().CreateMany(ctx, missing); err != nil {
-			return fmt.Errorf("creating an index of %s: %w", name, err)
-		}
-	}
-	if err := m.ensureView(ctx, p); err != nil {
-		return fmt.Errorf("creating the view of %s: %w", name, err)
 	}
 	return nil
-}
-
-func (m *Manager) ensureView(ctx context.Context, p plan) error {
-	view := p.spec.Name + documents.LiveSuffix
-	if p.found.view != nil {
-		// A view is stale if it outlived a collection of another kind, or holds an earlier created-at lifetime.
-		outlived := !p.found.Exists() && (p.found.record == nil || p.found.record.Kind != p.spec.Kind)
-		stale := outlived || p.ttl.setsIndex() && p.spec.TTLField == bsondoc.FieldCreatedAt
-		if !stale {
-			return nil
-		}
-		// Unlike collMod, this needs only the readWrite role.
-		if err := m.db.Collection(view).Drop(ctx); err != nil {
-			return err
-		}
-	}
-	err := m.db.CreateView(ctx, view, p.spec.Name, p.spec.View(p.ttl.indexed))
-	if mongodb.ServerCode(err) == mongodb.CodeNamespaceExists {
-		return nil
-	}
-	return err
 }

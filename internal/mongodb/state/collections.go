@@ -2,10 +2,12 @@ package state
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/spanbeam/spanbeam/changestreams"
@@ -69,20 +71,54 @@ func (s Store) Collections(ctx context.Context) ([]Collection, error) {
 	return loadRecords[Collection](ctx, s, bsondoc.Collections, bson.D{})
 }
 
-// SaveCollection saves a record that was read at its Revision. If another writer has since, it returns [ErrRace].
-func (s Store) SaveCollection(ctx context.Context, record Collection) error {
+// CollectionsNamed returns the records that these collections have, by name.
+func (s Store) CollectionsNamed(ctx context.Context, names []string) (map[string]*Collection, error) {
+	records, err := loadRecords[Collection](ctx, s, bsondoc.Collections, mongodb.ByID(mongodb.Field("$in", names)))
+	byName := make(map[string]*Collection, len(records))
+	for _, record := range records {
+		byName[record.Name] = &record
+	}
+	return byName, err
+}
+
+// SaveCollections saves records that were read at their Revision, and passes over nil ones. It returns, for each,
+// whether it was not saved because another writer has changed it since.
+func (s Store) SaveCollections(ctx context.Context, records []*Collection) (raced []bool, err error) {
+	var writes []mongo.WriteModel
+	var recordOf []int
+	for i, record := range records {
+		if record != nil {
+			writes, recordOf = append(writes, record.write()), append(recordOf, i)
+		}
+	}
+	raced = make([]bool, len(records))
+	if len(writes) == 0 {
+		return raced, nil
+	}
+	_, err = s.db.Collection(bsondoc.Collections).BulkWrite(ctx, writes, options.BulkWrite().SetOrdered(false))
+	refused, isRefusal := errors.AsType[mongo.BulkWriteException](err)
+	if !isRefusal || refused.WriteConcernError != nil {
+		return raced, err
+	}
+	for _, refusal := range refused.WriteErrors {
+		if refusal.Code != mongodb.CodeDuplicateKey {
+			return nil, mongo.WriteException{WriteErrors: mongo.WriteErrors{refusal.WriteError}}
+		}
+		raced[recordOf[refusal.Index]] = true
+	}
+	return raced, nil
+}
+
+// write upserts, so that a guard which misses is reported for its own record, as a duplicate.
+func (c *Collection) write() mongo.WriteModel {
+	record := *c
 	guard := append(mongodb.ByID(record.Name), mongodb.Field("revision", record.Revision)...)
 	if record.Revision == 0 {
 		guard[1].Value = mongodb.Field("$exists", false)
 	}
 	record.Format, record.OldestCommit = recordFormat, time.Time{} // which leaves the stored one as it is
 	record.Revision++
-	_, err := s.db.Collection(bsondoc.Collections).UpdateOne(ctx, guard, mongodb.Field("$set", record),
-		options.UpdateOne().SetUpsert(true))
-	if mongodb.ServerCode(err) == mongodb.CodeDuplicateKey {
-		return ErrRace
-	}
-	return err
+	return mongo.NewUpdateOneModel().SetFilter(guard).SetUpdate(mongodb.Field("$set", record)).SetUpsert(true)
 }
 
 // Release ends a job's claim to a collection. The documents remain those of its source.
