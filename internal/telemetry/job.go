@@ -24,7 +24,7 @@ type Job struct {
 
 	Backfilled, Written, Repeated, DeadLettered, Audited, Mended *TableCounter
 
-	Partitions, TablesLeft, Watermark, Position, RetentionLeft, Start, Compared *Gauge
+	Partitions, TablesLeft, RowsLeft, Watermark, Position, RetentionLeft, Start, Compared *Gauge
 
 	CommitToEmit, CommitToStored *Latency
 
@@ -50,6 +50,7 @@ func NewJob(log *slog.Logger) *Job {
 
 	j.Partitions = j.gauge("live_partitions", "Partitions being read.", sum)
 	j.TablesLeft = j.gauge("backfill_tables_left", "Tables that the backfill has yet to read.", sum)
+	j.RowsLeft = j.gauge("backfill_rows_left", "About how many rows the backfill has yet to read.", sum)
 	j.Watermark = j.gauge("watermark_ms", "The time up to which every change was read, since 1970.", least)
 	j.Position = j.gauge("position_ms", "The saved position, since 1970.", least)
 	j.RetentionLeft = j.gauge("retention_left_seconds", "Time until retention overtakes the read.", least)
