@@ -5,6 +5,7 @@ package telemetry
 import (
 	"cmp"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/spanbeam/spanbeam/internal/retry"
 )
@@ -19,6 +20,8 @@ type Job struct {
 	Name string
 	// Spanner and MongoDB log each outage once for the whole job.
 	Spanner, MongoDB *retry.Outage
+	// GaveUpSaving is set once a run that was stopped has ceased to wait for its target.
+	GaveUpSaving atomic.Bool
 
 	Records, Heartbeats, Splits, Merges, Queries, Retries *Counter
 
