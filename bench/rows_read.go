@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/spanbeam/spanbeam/bench/internal/protocol"
 	"github.com/spanbeam/spanbeam/bench/internal/report"
@@ -29,8 +30,22 @@ func readGroups(z size) []group {
 		form("read/postgres", "Read, PostgreSQL", true, false, 5),
 		form("read/googlesql-mutable", "Read, GoogleSQL, mutable", false, true, 8),
 		form("read/postgres-mutable", "Read, PostgreSQL, mutable", true, true, 8),
+		{hotBacklogRow(z)},
 		orderGroup(z),
 	}
+}
+
+func hotBacklogRow(z size) row {
+	// queryCap is some 4,000 changes a second, so that the cores can keep up with four queries.
+	const queryCap, lanes = 4 << 20, 4
+	spec := varied(z.of(40_000), func(s *workload.Spec) { s.Partitions, s.Span = 1, time.Hour })
+	r := row{
+		name: "read/hot-backlog", title: "An hour's backlog in one partition, capped queries, 4 lanes",
+		metric: changeRate, ours: ours(protocol.Read, spec),
+		against: "1 lane", theirs: subject(rig.Ours, protocol.Read, spec, everything/lanes), target: atLeast(3.5),
+	}.onBothSides(func(s *rig.Subject) { s.Cap = queryCap })
+	r.ours.Lanes = lanes
+	return r
 }
 
 func orderGroup(z size) group {

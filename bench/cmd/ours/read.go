@@ -36,7 +36,8 @@ func onPrism(build func(beam.Scope, *transforms.Stream)) protocol.Runner {
 		collector.Expect, collector.Full = task.Expect, full
 		p, s := beam.NewPipelineWithRoot()
 		build(s, transforms.ReadChangeStream(s, transforms.Source{Database: task.Database, Stream: task.Stream},
-			transforms.WithStart(task.Start), transforms.WithEnd(task.End), transforms.WithStop(stop)))
+			transforms.WithStart(task.Start), transforms.WithEnd(task.End), transforms.WithStop(stop),
+			transforms.WithLanes(max(task.Lanes, 1))))
 		err := pipelines.Run(context.WithoutCancel(ctx), "prism", p)
 		return collector.Result(), err
 	}
@@ -47,7 +48,11 @@ func readWithDAO(ctx context.Context, task protocol.Task) (protocol.Result, erro
 	return collector.Result(), err
 }
 
-func read(s beam.Scope, stream *transforms.Stream) { beam.ParDo0(s, collectRecord, stream.Records()) }
+func read(s beam.Scope, stream *transforms.Stream) {
+	for _, records := range stream.Lanes() {
+		beam.ParDo0(s, collectRecord, records)
+	}
+}
 
 func order(s beam.Scope, stream *transforms.Stream) {
 	beam.ParDo0(s, collectInOrder, transforms.OrderByKey(s, stream, transforms.Changes(s, stream.Records())))
