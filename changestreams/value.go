@@ -10,10 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unsafe"
 
 	"cloud.google.com/go/civil"
-	"github.com/go-faster/jx"
 	"github.com/google/uuid"
 
 	"github.com/spanbeam/spanbeam/internal/jsontext"
@@ -115,20 +113,17 @@ func (v Value) Elements() ([]Value, error) {
 	if !ok {
 		return nil, fmt.Errorf("%w: %s is not an ARRAY", ErrWrongType, v.Type)
 	}
-	// A decoder from jx's pool would keep this buffer, and its next user could overwrite our string.
-	var d jx.Decoder
-	d.ResetBytes(unsafe.Slice(unsafe.StringData(v.Text), len(v.Text)))
 	elements := make([]Value, 0, min(strings.Count(v.Text, ",")+1, 1024))
-	err := d.Arr(func(d *jx.Decoder) error {
-		text, form, err := jsontext.Read[Form](d)
-		element := Value{Type: elementType, Text: text, Form: form}
+	scanner := jsontext.Scan(v.Text)
+	for scanner.Enter('['); scanner.More(']'); {
+		text, form := scanner.Value()
+		element := Value{Type: elementType, Text: text, Form: Form(form)}
 		if element.Text == "NULL" && slices.Contains(typesWithoutTextNULL, elementType) {
 			element = Null(elementType) // as Google's emulator writes it
 		}
 		elements = append(elements, element)
-		return err
-	})
-	if err != nil || v.Form != FormLiteral || jsontext.End(&d) != nil {
+	}
+	if scanner.End() != nil || v.Form != FormLiteral {
 		return nil, v.malformed()
 	}
 	return elements, nil

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,7 +24,24 @@ const maxCacheBytes = 2 << 20
 type columnSet struct {
 	encoded string
 	types   []changestreams.ColumnType
-	byName  map[string]changestreams.Type
+	// sorted is types in order of name, and rank has each one's index there.
+	sorted []changestreams.ColumnType
+	rank   map[string]int
+}
+
+// giveTypes looks a column up only if it does not follow the last one by name, as members of JSON mostly do.
+func (s *columnSet) giveTypes(row changestreams.Row) {
+	next := 0
+	for i := range row {
+		column, known := &row[i], true
+		if next == len(s.sorted) || s.sorted[next].Name != column.Name {
+			next, known = s.rank[column.Name]
+		}
+		if known {
+			column.Value.Type = s.sorted[next].Type
+			next++
+		}
+	}
 }
 
 var noColumns = &columnSet{}
@@ -82,10 +101,14 @@ func (c *cache[T]) put(key string, entry T) {
 }
 
 func (c *typeCache) addSet(encoded []byte, types []changestreams.ColumnType) *columnSet {
-	set := &columnSet{encoded: string(encoded), types: types, byName: make(map[string]changestreams.Type, len(types))}
+	set := &columnSet{encoded: string(encoded), types: types, rank: make(map[string]int, len(types))}
 	for i := range types {
 		types[i].Name = strings.Clone(types[i].Name)
-		set.byName[types[i].Name] = types[i].Type
+		set.rank[types[i].Name] = i
+	}
+	for _, name := range slices.Sorted(maps.Keys(set.rank)) {
+		set.sorted = append(set.sorted, types[set.rank[name]])
+		set.rank[name] = len(set.sorted) - 1
 	}
 	c.sets.put(set.encoded, set)
 	return set

@@ -83,6 +83,15 @@ var (
 	captureTypeNames = spannerpb.ChangeStreamRecord_DataChangeRecord_ValueCaptureType_name
 )
 
+type span struct{ from, to int }
+
+func (s *span) extend(from, to int) {
+	if s.to == 0 {
+		s.from = from
+	}
+	s.to = to
+}
+
 func (d *decoder) messageData(message []byte) {
 	record := d.newDataRecord()
 	// Each span runs from a repeated field's first entry to its last.
@@ -123,7 +132,7 @@ func (d *decoder) messageData(message []byte) {
 	record.ColumnTypes = set.types
 	for rest := message[mods.from:mods.to]; len(rest) > 0; {
 		if taken := d.next(&rest); taken.key == modField {
-			d.messageMod(taken.bytes, set.types)
+			d.messageMod(d.newMod(record), taken.bytes, set.types)
 		}
 	}
 	d.finishDataRecord(record)
@@ -175,31 +184,35 @@ func parseProtoType(encoded []byte) (describedType, error) {
 	return describeProtoType(&t)
 }
 
-// rowOfModField is in the message's order, which has the old values before the new.
-var rowOfModField = [...]int{1: keysRow, 2: oldRow, 3: newRow}
-
-func (d *decoder) messageMod(message []byte, types []changestreams.ColumnType) {
-	var entries [len(rowOfModField)]span
-	for rest := message; len(rest) > 0; {
-		before := len(message) - len(rest)
-		if number := d.next(&rest).key; int(number) < len(entries) {
-			entries[number].extend(before, len(message)-len(rest))
+func (d *decoder) messageMod(mod *changestreams.Mod, message []byte, types []changestreams.ColumnType) {
+	// By field number. The message has the old values before the new.
+	rows := [...]*changestreams.Row{1: &mod.Keys, 2: &mod.OldValues, 3: &mod.NewValues}
+	open := 1
+	for len(message) > 0 {
+		taken := d.next(&message)
+		number := int(taken.key)
+		if number == 0 || number >= len(rows) {
+			continue
 		}
-	}
-	var ends modEnds
-	for number := 1; number < len(entries); number++ {
-		from := len(d.columns)
-		for rest := message[entries[number].from:entries[number].to]; len(rest) > 0; {
-			if taken := d.next(&rest); int(taken.key) == number {
-				d.columns = append(d.columns, d.messageColumn(taken.bytes, types))
-			}
+		if number != open {
+			extendRow(rows[open], d.rows.take())
+			open = number
 		}
-		ends[rowOfModField[number]] = span{from, len(d.columns)}
+		d.messageColumn(d.rows.add(), taken.bytes, types)
 	}
-	d.ends = append(d.ends, ends)
+	extendRow(rows[open], d.rows.take())
 }
 
-func (d *decoder) messageColumn(message []byte, types []changestreams.ColumnType) changestreams.Column {
+// extendRow copies only where a repeated field came in several runs, which no encoder is known to send.
+func extendRow(row *changestreams.Row, more changestreams.Row) {
+	if *row == nil {
+		*row = more
+	} else {
+		*row = append(*row, more...)
+	}
+}
+
+func (d *decoder) messageColumn(column *changestreams.Column, message []byte, types []changestreams.ColumnType) {
 	var index uint64
 	var value []byte
 	for len(message) > 0 {
@@ -212,9 +225,9 @@ func (d *decoder) messageColumn(message []byte, types []changestreams.ColumnType
 	}
 	if index >= uint64(len(types)) {
 		d.fail(errors.New("a value belongs to no column"))
-		return changestreams.Column{}
+		return
 	}
-	return changestreams.Col(types[index].Name, d.columnValue(value, types[index].Type, 0))
+	column.Name, column.Value = types[index].Name, d.columnValue(value, types[index].Type, 0)
 }
 
 // enumName keeps a number that it has no name for. Zero is the same as no field at all.

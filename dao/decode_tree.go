@@ -2,15 +2,11 @@ package dao
 
 import (
 	"errors"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/go-faster/jx"
-
 	"github.com/spanbeam/spanbeam/changestreams"
-	"github.com/spanbeam/spanbeam/internal/jsontext"
 )
 
 func (d *decoder) decodeTree(encoded []byte) {
@@ -60,7 +56,7 @@ func (d *decoder) treeData(t tree) {
 			set = d.columnSet(encoded, func() []changestreams.ColumnType { return d.treeColumns(t.fork(encoded)) })
 		case "mods":
 			for t.enterList(); t.nextItem(); {
-				d.treeMod(t)
+				d.treeMod(t, d.newMod(record))
 			}
 		case "mod_type":
 			record.ModType = changestreams.ModType(t.text())
@@ -80,10 +76,12 @@ func (d *decoder) treeData(t tree) {
 	}
 	// Types are filled in last, since the mods may come before them.
 	record.ColumnTypes = set.types
-	columns := d.finishDataRecord(record)
-	for i := range columns {
-		columns[i].Value.Type = set.byName[columns[i].Name]
+	for _, mod := range record.Mods {
+		set.giveTypes(mod.Keys)
+		set.giveTypes(mod.NewValues)
+		set.giveTypes(mod.OldValues)
 	}
+	d.finishDataRecord(record)
 }
 
 func (d *decoder) treeColumns(t tree) (types []changestreams.ColumnType) {
@@ -96,8 +94,7 @@ func (d *decoder) treeColumns(t tree) (types []changestreams.ColumnType) {
 				column.Name = t.text()
 			case "type":
 				if json := t.embedded(); json != nil {
-					text, err := json.Raw()
-					d.fail(err)
+					text := json.Skip()
 					t.leaveEmbedded()
 					described := d.cache.describe(&d.firstError, text, parseJSONType)
 					column.Type, column.Descriptor = described.code, described.descriptor
@@ -112,43 +109,43 @@ func (d *decoder) treeColumns(t tree) (types []changestreams.ColumnType) {
 		}
 		types = append(types, column)
 	}
+	t.finish()
 	return types
 }
 
-var rowNames = [...]string{keysRow: "keys", newRow: "new_values", oldRow: "old_values"}
-
-func (d *decoder) treeMod(t tree) {
-	var ends modEnds
+func (d *decoder) treeMod(t tree, mod *changestreams.Mod) {
 	t.enterObject()
 	for name, ok := t.nextField(); ok; name, ok = t.nextField() {
-		row := slices.Index(rowNames[:], name)
-		if row < 0 {
+		switch name {
+		case "keys":
+			mod.Keys = d.treeRow(t)
+		case "new_values":
+			mod.NewValues = d.treeRow(t)
+		case "old_values":
+			mod.OldValues = d.treeRow(t)
+		default:
 			t.skip()
-			continue
 		}
-		ends[row].from = len(d.columns)
-		if json := t.embedded(); json != nil {
-			d.jsonColumns(json)
-			t.leaveEmbedded()
-		}
-		ends[row].to = len(d.columns)
 	}
-	d.ends = append(d.ends, ends)
 }
 
-func (d *decoder) jsonColumns(json *jx.Decoder) {
-	if json.Next() == jx.Null {
-		d.fail(json.Null())
-		return
+func (d *decoder) treeRow(t tree) changestreams.Row {
+	json := t.embedded()
+	if json == nil {
+		return nil
 	}
-	members, err := json.ObjIter()
-	for err == nil && members.Next() {
-		column := changestreams.Column{Name: view(members.Key())}
-		column.Value.Text, column.Value.Form, err = jsontext.Read[changestreams.Form](json)
-		d.columns = append(d.columns, column)
+	if json.Peek() == 'n' {
+		json.Skip()
+	} else {
+		for json.Enter('{'); json.More('}'); {
+			column := d.rows.add()
+			column.Name = json.Name()
+			text, form := json.Value()
+			column.Value.Text, column.Value.Form = text, changestreams.Form(form)
+		}
 	}
-	d.fail(err)
-	d.fail(members.Err())
+	t.leaveEmbedded()
+	return d.rows.take()
 }
 
 func (d *decoder) treeHeartbeat(t tree) {

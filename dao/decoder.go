@@ -3,6 +3,7 @@ package dao
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"github.com/segmentio/asm/base64"
@@ -23,28 +24,12 @@ type decoder struct {
 	records []changestreams.Record
 
 	lastColumns *columnSet
-	// columns holds the values of all mods of a record, and ends says where each row of them ends.
-	columns []changestreams.Column
-	ends    []modEnds
+	rows        rowBuilder
+	// lastMods is how many the last data record had.
+	lastMods int
+	// scratch is where base64 is decoded.
+	scratch []byte
 }
-
-// modEnds are the bounds, in decoder.columns, of a mod's keys, new values and old values.
-type modEnds [3]span
-
-type span struct{ from, to int }
-
-func (s *span) extend(from, to int) {
-	if s.to == 0 {
-		s.from = from
-	}
-	s.to = to
-}
-
-const (
-	keysRow = iota
-	newRow
-	oldRow
-)
 
 // expect chooses the form by the result's type, which is more reliable than the catalog.
 func (d *decoder) expect(column *spannerpb.Type) error {
@@ -60,7 +45,8 @@ func (d *decoder) expect(column *spannerpb.Type) error {
 	return nil
 }
 
-// decode sets records to those of one row, given as an encoded google.protobuf.Value.
+// decode sets records to those of one row, given as an encoded google.protobuf.Value. It writes over those bytes, and
+// the records point into them.
 func (d *decoder) decode(value []byte) error {
 	d.records = d.records[:0]
 	if _, nested := d.tree.(*structTree); nested {
@@ -70,32 +56,28 @@ func (d *decoder) decode(value []byte) error {
 	} else if d.tree != nil {
 		d.decodeTree(kind.bytes)
 	} else {
-		message := make([]byte, base64.StdEncoding.DecodedLen(len(kind.bytes)))
-		size, err := base64.StdEncoding.Decode(message, kind.bytes)
-		d.fail(err)
-		d.decodeMessage(message[:size])
+		d.decodeMessage(d.fromBase64(kind.bytes))
 	}
 	if d.err != nil {
 		d.records = nil
-		return fmt.Errorf("decoding a change stream record: %w", brief(d.err))
+		return fmt.Errorf("decoding a change stream record: %w", d.err)
 	}
 	return nil
 }
 
-// brief drops the context of a JSON error if that is long: it has a phrase for each level of nesting.
-func brief(err error) error {
-	const longest = 200
-	if len(err.Error()) > longest {
-		for errors.Unwrap(err) != nil {
-			err = errors.Unwrap(err)
-		}
-	}
-	return err
+// fromBase64 puts the bytes in the place of their text.
+func (d *decoder) fromBase64(text []byte) []byte {
+	d.scratch = slices.Grow(d.scratch, base64.StdEncoding.DecodedLen(len(text)))
+	size, err := base64.StdEncoding.Decode(d.scratch[:cap(d.scratch)], text)
+	d.fail(err)
+	return text[:copy(text, d.scratch[:size])]
 }
 
 // release lets go of the last message, which an idle query would otherwise keep alive.
 func (d *decoder) release() {
 	clear(d.records[:cap(d.records)])
+	d.rows.release()
+	d.scratch = nil
 	if d.tree != nil {
 		d.tree.reset(nil)
 	}
@@ -120,27 +102,18 @@ func (d *decoder) newDataRecord() *changestreams.DataChangeRecord {
 	return &both.record
 }
 
-// finishDataRecord gives the record the mods collected for it, and returns all their columns.
-func (d *decoder) finishDataRecord(record *changestreams.DataChangeRecord) []changestreams.Column {
-	columns := make([]changestreams.Column, len(d.columns))
-	copy(columns, d.columns)
-	if len(d.ends) > 1 {
-		record.Mods = make([]changestreams.Mod, 0, len(d.ends))
+// newMod adds a mod to the record. One that needs a second is likely to be as long as the last.
+func (d *decoder) newMod(record *changestreams.DataChangeRecord) *changestreams.Mod {
+	if len(record.Mods) == 1 {
+		record.Mods = slices.Grow(record.Mods, max(d.lastMods-1, 1))
 	}
-	for _, ends := range d.ends {
-		var rows [3]changestreams.Row
-		for i, row := range ends {
-			if row.to > row.from {
-				rows[i] = columns[row.from:row.to:row.to]
-			}
-		}
-		mod := changestreams.Mod{Keys: rows[keysRow], NewValues: rows[newRow], OldValues: rows[oldRow]}
-		record.Mods = append(record.Mods, mod)
-	}
-	clear(d.columns)
-	d.columns, d.ends = d.columns[:0], d.ends[:0]
+	record.Mods = append(record.Mods, changestreams.Mod{})
+	return &record.Mods[len(record.Mods)-1]
+}
+
+func (d *decoder) finishDataRecord(record *changestreams.DataChangeRecord) {
+	record.Mods, d.lastMods = slices.Clip(record.Mods), len(record.Mods)
 	d.add(record, len(record.Mods) > 0)
-	return columns
 }
 
 // columnSet returns the columns with this encoding. It calls parse only if they are new.

@@ -51,10 +51,10 @@ func marshal(t testing.TB, message proto.Message) []byte {
 // decodeRow decodes twice, so that the records it returns have come through the caches.
 func decodeRow(column *spannerpb.Type, encoded []byte) ([]cs.Record, error) {
 	d := &decoder{cache: &typeCache{}}
-	if err := errors.Join(d.expect(column), d.decode(encoded)); err != nil {
+	if err := errors.Join(d.expect(column), d.decode(slices.Clone(encoded))); err != nil {
 		return nil, err
 	}
-	err := d.decode(encoded)
+	err := d.decode(slices.Clone(encoded))
 	return d.records, err
 }
 

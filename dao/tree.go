@@ -1,14 +1,13 @@
 package dao
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
-	"github.com/go-faster/jx"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/internal/jsontext"
 )
 
@@ -16,7 +15,7 @@ var errWrongKind = errors.New("a field has the wrong kind of value")
 
 // tree walks a record of an IMMUTABLE_KEY_RANGE stream, which has the same named
 // fields in both dialects. Each value must be read, entered or skipped once.
-// NULL reads as empty.
+// NULL reads as empty. Strings are unescaped in place, so a record can be walked only once.
 type tree interface {
 	reset(encoded []byte)
 	// finish follows the reading of the outermost value.
@@ -28,11 +27,11 @@ type tree interface {
 	nextItem() bool
 	// text returns a string, number or boolean.
 	text() string
-	// embedded returns a decoder whose next value is this JSON value, or nil for NULL.
-	embedded() *jx.Decoder
+	// embedded returns a scanner whose next value is this JSON value, or nil for NULL.
+	embedded() *jsontext.Scanner
 	// leaveEmbedded follows the reading of that value.
 	leaveEmbedded()
-	// skip returns the value's encoding, which fork can walk.
+	// skip returns the value's encoding, which fork can walk without changing it.
 	skip() []byte
 	fork(skipped []byte) tree
 }
@@ -45,7 +44,7 @@ type structTree struct {
 	value     []byte
 	valueType *spannerpb.Type
 	stack     []structLevel
-	json      jx.Decoder
+	json      jsontext.Scanner
 }
 
 type structLevel struct {
@@ -56,7 +55,7 @@ type structLevel struct {
 
 func (t *structTree) reset(encoded []byte) {
 	clear(t.stack[:cap(t.stack)])
-	t.json.ResetBytes(nil)
+	t.json = jsontext.Scanner{}
 	t.value, t.valueType, t.stack = encoded, t.rootType, t.stack[:0]
 }
 
@@ -114,16 +113,16 @@ func (t *structTree) text() string {
 	}
 }
 
-func (t *structTree) embedded() *jx.Decoder {
+func (t *structTree) embedded() *jsontext.Scanner {
 	text := t.content(stringKind)
 	if len(text) == 0 {
 		return nil
 	}
-	t.json.ResetBytes(text)
+	t.json = jsontext.Consume(text)
 	return &t.json
 }
 
-func (t *structTree) leaveEmbedded() { t.fail(jsontext.End(&t.json)) }
+func (t *structTree) leaveEmbedded() { t.fail(t.json.End()) }
 
 func (t *structTree) finish() {}
 
@@ -136,88 +135,71 @@ func (t *structTree) fork(skipped []byte) tree {
 // jsonTree walks PostgreSQL's JSON.
 type jsonTree struct {
 	*firstError
-	json  jx.Decoder
+	json  jsontext.Scanner
 	stack []jsonLevel
 }
 
-type jsonLevel struct {
-	fields jx.ObjIter
-	items  jx.ArrIter
-	// A level that is not iterated is NULL, or an object standing for a list of one.
-	iterated, loneItem bool
+type jsonLevel int
+
+const (
+	bracketed jsonLevel = iota
+	// loneItem is an object that stands for a list of one.
+	loneItem
+	// exhausted is NULL, or a lone item that was taken.
+	exhausted
+)
+
+func (t *jsonTree) reset(encoded []byte) { t.json, t.stack = jsontext.Consume(encoded), t.stack[:0] }
+
+func (t *jsonTree) enter(opening byte) {
+	level := bracketed
+	switch next := t.json.Peek(); {
+	case next == 'n':
+		level = exhausted
+		t.json.Skip()
+	case next == '{' && opening == '[':
+		level = loneItem
+	default:
+		t.json.Enter(opening)
+	}
+	t.stack = append(t.stack, level)
 }
 
-func (t *jsonTree) reset(encoded []byte) {
-	clear(t.stack[:cap(t.stack)])
-	t.json.ResetBytes(encoded)
-	t.stack = t.stack[:0]
-}
-
-func (t *jsonTree) isNull() bool {
-	if t.json.Next() != jx.Null {
+func (t *jsonTree) more(closing byte) bool {
+	switch level := &t.stack[len(t.stack)-1]; {
+	case *level == loneItem:
+		*level = exhausted
+	case *level == exhausted || !t.json.More(closing):
+		t.stack = t.stack[:len(t.stack)-1]
 		return false
 	}
-	t.fail(t.json.Null())
 	return true
 }
 
-func (t *jsonTree) enterObject() {
-	var level jsonLevel
-	if !t.isNull() {
-		var err error
-		level.fields, err = t.json.ObjIter()
-		level.iterated = err == nil
-		t.fail(err)
-	}
-	t.stack = append(t.stack, level)
-}
+func (t *jsonTree) enterObject() { t.enter('{') }
 
-func (t *jsonTree) enterList() {
-	level := jsonLevel{loneItem: t.json.Next() == jx.Object}
-	if !level.loneItem && !t.isNull() {
-		var err error
-		level.items, err = t.json.ArrIter()
-		level.iterated = err == nil
-		t.fail(err)
-	}
-	t.stack = append(t.stack, level)
-}
+func (t *jsonTree) enterList() { t.enter('[') }
 
 func (t *jsonTree) nextField() (string, bool) {
-	level := &t.stack[len(t.stack)-1]
-	if level.iterated && t.err == nil && level.fields.Next() {
-		return view(level.fields.Key()), true
+	if !t.more('}') {
+		return "", false
 	}
-	t.leave(level.fields.Err())
-	return "", false
+	return t.json.Name(), true
 }
 
-func (t *jsonTree) nextItem() bool {
-	level := &t.stack[len(t.stack)-1]
-	if level.loneItem || level.iterated && t.err == nil && level.items.Next() {
-		level.loneItem = false
-		return true
-	}
-	t.leave(level.items.Err())
-	return false
-}
-
-func (t *jsonTree) leave(err error) {
-	t.fail(err)
-	t.stack = t.stack[:len(t.stack)-1]
-}
+func (t *jsonTree) nextItem() bool { return t.more(']') }
 
 func (t *jsonTree) text() string {
-	if next := t.json.Next(); next == jx.Object || next == jx.Array {
+	if next := t.json.Peek(); next == '{' || next == '[' {
 		t.fail(errWrongKind)
 	}
-	text, _, err := jsontext.Read[changestreams.Form](&t.json)
-	t.fail(err)
+	text, _ := t.json.Value()
 	return text
 }
 
-func (t *jsonTree) embedded() *jx.Decoder {
-	if t.isNull() {
+func (t *jsonTree) embedded() *jsontext.Scanner {
+	if t.json.Peek() == 'n' {
+		t.json.Skip()
 		return nil
 	}
 	return &t.json
@@ -225,16 +207,11 @@ func (t *jsonTree) embedded() *jx.Decoder {
 
 func (t *jsonTree) leaveEmbedded() {}
 
-func (t *jsonTree) finish() { t.fail(jsontext.End(&t.json)) }
+// finish puts a failure of the JSON before any other, which may only follow from it.
+func (t *jsonTree) finish() { t.err = cmp.Or(t.json.End(), t.err) }
 
-func (t *jsonTree) skip() []byte {
-	skipped, err := t.json.Raw()
-	t.fail(err)
-	return skipped
-}
+func (t *jsonTree) skip() []byte { return t.json.Skip() }
 
 func (t *jsonTree) fork(skipped []byte) tree {
-	forked := &jsonTree{firstError: t.firstError}
-	forked.reset(skipped)
-	return forked
+	return &jsonTree{firstError: t.firstError, json: jsontext.Scan(view(skipped))}
 }

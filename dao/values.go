@@ -1,6 +1,7 @@
 package dao
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +36,12 @@ var rawResponses = gax.WithGRPCOptions(grpc.ForceCodecV2(rawCodec{encoding.GetCo
 func (rawCodec) Name() string { return "" }
 
 func (rawCodec) Unmarshal(data mem.BufferSlice, target any) error {
-	*target.(*[]byte) = data.Materialize()
+	// Unlike data.Materialize, Join does not clear the memory first.
+	pieces := make([][]byte, 0, 32)
+	for _, buffer := range data {
+		pieces = append(pieces, buffer.ReadOnlyData())
+	}
+	*target.(*[]byte) = bytes.Join(pieces, nil)
 	return nil
 }
 

@@ -53,48 +53,58 @@ type field struct {
 	scalar uint64
 }
 
-// next takes the first field off a message that is not empty.
-func (f *firstError) next(message *[]byte) field {
-	b := *message
-	// Nearly every field has a one-byte tag and a length of one or two bytes.
-	if len(b) > 2 && b[0]&0x87 == byte(protowire.BytesType) && b[0]>>3 != 0 {
-		start, size := 2, int(b[1])
-		if size >= 0x80 {
-			start, size = 3, size&0x7f|int(b[2])<<7
-		}
-		if size < 1<<14 && start+size <= len(b) {
-			*message = b[start+size:]
-			return field{key: protowire.Number(b[0] >> 3), bytes: b[start : start+size]}
-		}
-	}
-	return f.nextSlowly(message)
+// next takes the first field off a message that is not empty. Once this is inlined the message stays in registers.
+func (f *firstError) next(message *[]byte) (taken field) {
+	taken, *message = f.cut(*message)
+	return
 }
 
-func (f *firstError) nextSlowly(message *[]byte) (taken field) {
-	number, wireType, size := protowire.ConsumeTag(*message)
+func (f *firstError) cut(b []byte) (taken field, rest []byte) {
+	// Nearly every field has a one-byte tag, and then a number or a length of one or two bytes.
+	if len(b) < 2 || b[0] >= 0x80 || b[0]>>3 == 0 {
+		return f.cutSlowly(b)
+	}
+	key, start, number := protowire.Number(b[0]>>3), 2, int(b[1])
+	if number >= 0x80 {
+		if len(b) < 3 || b[2] >= 0x80 {
+			return f.cutSlowly(b)
+		}
+		start, number = 3, number&0x7f|int(b[2])<<7
+	}
+	switch wireType := protowire.Type(b[0] & 7); {
+	case wireType == protowire.BytesType && start+number <= len(b):
+		return field{key: key, bytes: b[start : start+number]}, b[start+number:]
+	case wireType == protowire.VarintType:
+		return field{key: varint | key, scalar: uint64(number)}, b[start:]
+	default:
+		return f.cutSlowly(b)
+	}
+}
+
+func (f *firstError) cutSlowly(b []byte) (taken field, rest []byte) {
+	number, wireType, size := protowire.ConsumeTag(b)
 	if size >= 0 {
-		*message = (*message)[size:]
+		b = b[size:]
 		switch wireType {
 		case protowire.BytesType:
-			taken.bytes, size = protowire.ConsumeBytes(*message)
+			taken.bytes, size = protowire.ConsumeBytes(b)
 		case protowire.VarintType:
 			taken.key = varint
-			taken.scalar, size = protowire.ConsumeVarint(*message)
+			taken.scalar, size = protowire.ConsumeVarint(b)
 		case protowire.Fixed64Type:
 			taken.key = fixed64
-			taken.scalar, size = protowire.ConsumeFixed64(*message)
+			taken.scalar, size = protowire.ConsumeFixed64(b)
 		default:
 			taken.key = otherType
-			size = protowire.ConsumeFieldValue(number, wireType, *message)
+			size = protowire.ConsumeFieldValue(number, wireType, b)
 		}
 	}
 	if size < 0 || number > protowire.MaxValidNumber {
 		f.fail(errDamaged)
-		*message = nil
-		return field{}
+		return field{}, nil
 	}
-	*message, taken.key = (*message)[size:], taken.key|number
-	return taken
+	taken.key |= number
+	return taken, b[size:]
 }
 
 // kindOf returns the one field that a google.protobuf.Value has set. An empty Value is null.

@@ -1,11 +1,12 @@
 // Package jsontext reads column values out of JSON without copying them.
+//
+// General decoders pass twice over a string with escapes, and copy it. That was half the cost of reading JSON columns
+// and long texts.
 package jsontext
 
 import (
-	"bytes"
 	"errors"
 	"io"
-	"unsafe"
 
 	"github.com/go-faster/jx"
 )
@@ -17,36 +18,23 @@ const (
 	Literal
 )
 
-// Read returns the text and form of the next value. The text points into d's buffer, which must never change.
-func Read[Form ~int32](d *jx.Decoder) (string, Form, error) {
-	kind := d.Next()
-	text, err := d.Raw()
-	form := Form(Literal)
-	switch {
-	case err != nil:
-	case kind == jx.Null:
-		return "", Null, nil
-	case kind == jx.String:
-		form = String
-		text, err = unquote(text)
-	}
-	return unsafe.String(unsafe.SliceData(text), len(text)), form, err
-}
+var errTextFollows = errors.New("text follows the JSON")
 
-// unquote takes a valid JSON string. It sizes its buffer once, where jx would grow one.
-func unquote(quoted []byte) ([]byte, error) {
-	if bytes.IndexByte(quoted, '\\') < 0 {
-		return quoted[1 : len(quoted)-1], nil
+// Read returns the text and form of d's next value. The text points into d's buffer, which must never change.
+func Read[Form ~int32](d *jx.Decoder) (string, Form, error) {
+	raw, err := d.Raw()
+	if err != nil {
+		return "", 0, err
 	}
-	var d jx.Decoder
-	d.ResetBytes(quoted)
-	return d.StrAppend(make([]byte, 0, len(quoted)))
+	s := Scan(view(raw))
+	text, form := s.Value()
+	return text, Form(form), s.End()
 }
 
 // End fails if d has more than white space left.
 func End(d *jx.Decoder) error {
 	if d.Next() != jx.Invalid || !errors.Is(d.Skip(), io.EOF) {
-		return errors.New("text follows the JSON")
+		return errTextFollows
 	}
 	return nil
 }
