@@ -193,8 +193,8 @@ func (o *openLane) report(ctx context.Context, t *beamcompat.Tracker) laneProgre
 
 func (o *openLane) reportAudit(ctx context.Context, counts controller.Counts) {
 	for table, rows := range counts.Audited {
-		o.metrics.Audited.Add(ctx, rows)
-		o.metrics.Mended.Add(ctx, counts.Mended[table])
+		o.metrics.Audited.AddFor(ctx, table, rows)
+		o.metrics.Mended.AddFor(ctx, table, counts.Mended[table])
 	}
 	if !counts.OldestComparison.IsZero() {
 		o.metrics.Compared.Set(ctx, 0, counts.OldestComparison.UnixMilli())
