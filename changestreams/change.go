@@ -29,8 +29,8 @@ func (id ChangeID) Bytes() [24]byte {
 // [SnapshotChange] or a [Builder], which give it its identity.
 type Change struct {
 	// ID and RowKey are the identity of the change and of its row. No edit
-	// touches them, so reshaping a change never moves its document. RowKey is
-	// in order of column name, and in canonical spelling.
+	// but the mask of a key touches them, so reshaping a change never moves its
+	// document. RowKey is in order of column name, and in canonical spelling.
 	ID     ChangeID
 	RowKey Row
 
@@ -47,6 +47,8 @@ type Change struct {
 	SystemTransaction    bool
 	// Snapshot marks a row that was read from its table at CommitTimestamp, not from the stream.
 	Snapshot bool
+	// Failure, if set, makes a sink keep the change as a dead letter, with that reason. It must quote no value.
+	Failure string
 
 	Keys, New, Old Row
 }
@@ -151,6 +153,12 @@ func (c Change) Drop(names ...string) Change {
 	for _, name := range names {
 		c.Keys, c.New, c.Old = c.Keys.without(name), c.New.without(name), c.Old.without(name)
 	}
+	return c
+}
+
+// AsDelete returns a delete of the row at the moment of c, with no values. It takes a row out of a mirror.
+func (c Change) AsDelete() Change {
+	c.ModType, c.New, c.Old = Delete, nil, nil
 	return c
 }
 

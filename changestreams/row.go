@@ -37,6 +37,24 @@ func (r Row) SortedByName() Row {
 	return sorted
 }
 
+// Select returns the columns for which name returns true, under the names that it gives. It copies only if it must.
+func (r Row) Select(name func(column string) (string, bool)) Row {
+	var selected Row
+	for i, column := range r {
+		newName, kept := name(column.Name)
+		if selected == nil && (!kept || newName != column.Name) {
+			selected = append(make(Row, 0, len(r)), r[:i]...)
+		}
+		if selected != nil && kept {
+			selected = append(selected, Col(newName, column.Value))
+		}
+	}
+	if selected == nil {
+		return r
+	}
+	return selected
+}
+
 // String returns the row as a JSON object.
 func (r Row) String() string { return string(r.AppendJSON(nil)) }
 

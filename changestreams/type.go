@@ -23,6 +23,9 @@ const (
 	TypeUUID      Type = "UUID"
 )
 
+// TypeMasked is the type of the text that a [Mask] leaves. No column of Spanner has it.
+const TypeMasked Type = "MASKED"
+
 const arrayPrefix = "ARRAY<"
 
 // ArrayOf returns the type of an array of element.

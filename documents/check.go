@@ -27,6 +27,9 @@ func (l Layout) Fit(
 	if len(known) > 0 && len(shape.Select(known)) == 0 {
 		return nil, errors.New("every table is excluded")
 	}
+	if err := l.fitTables(shape, watched, known); err != nil {
+		return kept, err
+	}
 	for _, rule := range l.TTL.Rules {
 		_, unwatched := schema(watched).tables(rule.Table)
 		if _, unknown := known.tables(rule.Table); unwatched != nil && unknown == nil {
@@ -41,6 +44,9 @@ func (l Layout) Fit(
 		name := l.CollectionFor("database/stream", table.Name)
 		if err := cmp.Or(checkColumns(table, shape), bsondoc.ValidateCollection(name)); err != nil {
 			return kept, err
+		}
+		if parent, _ := l.EmbeddedIn(table.Name); parent != "" {
+			continue
 		}
 		if owner, taken := owners[name]; taken && l.Mode == Mirror {
 			return kept, fmt.Errorf("tables %s and %s would share the mirror collection %q, "+

@@ -49,7 +49,21 @@ type Layout struct {
 	// ReplayHorizon is how long a mirror remembers a row that is gone, so that
 	// a late change cannot bring it back. Zero means [DefaultReplayHorizon].
 	ReplayHorizon time.Duration
+	// Dates says how DATE columns are stored.
+	Dates Dates `json:",omitempty"`
+	// Tables has the settings of single tables, by name.
+	Tables map[string]Table `json:",omitempty"`
 }
+
+// Dates is a way to store a DATE. "" means DatesAsText.
+type Dates string
+
+const (
+	// DatesAsText stores text such as 2027-01-31.
+	DatesAsText Dates = "text"
+	// DatesAsDates stores a BSON date at midnight UTC. In an _id and in a log's keys a DATE is text all the same.
+	DatesAsDates Dates = "date"
+)
 
 // Validate reports the first thing wrong with l.
 func (l Layout) Validate() error {
@@ -66,8 +80,10 @@ func (l Layout) Validate() error {
 		return errors.New("only a mirror has a replay horizon: a log needs no tombstones")
 	case l.ReplayHorizon < 0:
 		return errors.New("the replay horizon cannot be negative")
+	case l.Dates != "" && l.Dates != DatesAsText && l.Dates != DatesAsDates:
+		return fmt.Errorf("dates %q are not %s or %s", l.Dates, DatesAsText, DatesAsDates)
 	}
-	return nil
+	return l.validateTables()
 }
 
 func validateTemplate(template string) error {
@@ -81,8 +97,10 @@ func validateTemplate(template string) error {
 	return bsondoc.ValidateCollection(name)
 }
 
-// CollectionFor returns the collection of a table's documents.
+// CollectionFor returns the collection of a table's documents. For an embedded table give [Layout.RootOf] it, spelled
+// as in Spanner.
 func (l Layout) CollectionFor(source changestreams.Source, table string) string {
+	l.Collection = cmp.Or(l.Table(table).Collection, l.Collection)
 	switch {
 	case l.Collection == "" && l.Mode == Mirror:
 		return table

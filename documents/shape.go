@@ -1,6 +1,7 @@
 package documents
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -25,6 +26,8 @@ type Shape struct {
 	SkipTTLDeletes bool `json:",omitempty"`
 	// Renames maps a column to its new name. "Table.Column" beats the bare name.
 	Renames map[string]string `json:",omitempty"`
+	// FieldNames respells the names of the columns that are not renamed.
+	FieldNames Naming `json:",omitempty"`
 }
 
 // With returns a shape with the lists of both. Where both rename a column, other wins.
@@ -37,6 +40,7 @@ func (s Shape) With(other Shape) Shape {
 	s.ExcludeColumns = slices.Concat(s.ExcludeColumns, other.ExcludeColumns)
 	s.SkipTTLDeletes = s.SkipTTLDeletes || other.SkipTTLDeletes
 	s.Renames = merged(s.Renames, other.Renames)
+	s.FieldNames = cmp.Or(other.FieldNames, s.FieldNames)
 	return s
 }
 
@@ -55,8 +59,9 @@ func merged[T any](a, b map[string]T) map[string]T {
 	return both
 }
 
-func (s Shape) editsColumns() bool {
-	return len(s.IncludeColumns)+len(s.ExcludeColumns)+len(s.Renames) > 0
+// EditsColumns reports whether s leaves out or renames any column.
+func (s Shape) EditsColumns() bool {
+	return len(s.IncludeColumns)+len(s.ExcludeColumns)+len(s.Renames) > 0 || s.FieldNames != ""
 }
 
 // Validate reports what is wrong with s under any schema. See also [Layout.Fit].
@@ -84,7 +89,7 @@ func (s Shape) Validate() error {
 		}
 		renamed[strings.ToLower(from)] = true
 	}
-	return nil
+	return s.FieldNames.validate()
 }
 
 func (s Shape) columnReferences() []string {
@@ -131,7 +136,7 @@ func lists(references []string, table, column string) (hasTable, hasColumn bool)
 
 // NameOf returns a column's name after renaming.
 func (s Shape) NameOf(table, column string) string {
-	name := column
+	name := s.FieldNames.Apply(column)
 	for from, to := range s.Renames {
 		fromTable, fromColumn := splitColumn(from)
 		if strings.EqualFold(fromColumn, column) && appliesTo(fromTable, table) {
@@ -144,37 +149,24 @@ func (s Shape) NameOf(table, column string) string {
 	return name
 }
 
-// Apply returns the change as shaped, and false if it is left out. Its identity stays the same.
-func (s Shape) Apply(c changestreams.Change) (changestreams.Change, bool) {
-	// The tag of a mirror's own snapshot says whether it may insert or update.
+// Keeps reports whether s keeps a change.
+func (s Shape) Keeps(c *changestreams.Change) bool {
+	// The tag of a job's own snapshot says whether it may insert or update.
 	isKeptKind := c.Snapshot && c.TransactionTag != "" || s.KeepsModType(c.ModType)
-	if !s.KeepsTable(c.Table) || !isKeptKind || s.SkipTTLDeletes && c.IsTTLDelete() {
-		return changestreams.Change{}, false
-	}
-	if s.editsColumns() {
-		c.Keys = s.shapeRow(c.Table, c.Keys, true)
-		c.New = s.shapeRow(c.Table, c.New, false)
-		c.Old = s.shapeRow(c.Table, c.Old, false)
-	}
-	return c, true
+	return s.KeepsTable(c.Table) && isKeptKind && (!s.SkipTTLDeletes || !c.IsTTLDelete())
 }
 
-// shapeRow copies the row only if it changes.
-func (s Shape) shapeRow(table string, row changestreams.Row, isKey bool) changestreams.Row {
-	var shaped changestreams.Row
-	for i, column := range row {
-		kept, name := isKey || s.KeepsColumn(table, column.Name), s.NameOf(table, column.Name)
-		if shaped == nil && (!kept || name != column.Name) {
-			shaped = append(make(changestreams.Row, 0, len(row)), row[:i]...)
-		}
-		if shaped != nil && kept {
-			shaped = append(shaped, changestreams.Col(name, column.Value))
-		}
+// Apply returns the change as shaped, and false if it is left out. Its identity stays the same.
+func (s Shape) Apply(c changestreams.Change) (changestreams.Change, bool) {
+	if !s.Keeps(&c) {
+		return changestreams.Change{}, false
 	}
-	if shaped == nil {
-		return row
+	if s.EditsColumns() {
+		key := func(column string) (string, bool) { return s.NameOf(c.Table, column), true }
+		value := func(column string) (string, bool) { return s.NameOf(c.Table, column), s.KeepsColumn(c.Table, column) }
+		c.Keys, c.New, c.Old = c.Keys.Select(key), c.New.Select(value), c.Old.Select(value)
 	}
-	return shaped
+	return c, true
 }
 
 // Canonical returns s in one fixed spelling and order, so that equal shapes compare equal.

@@ -31,6 +31,7 @@ func (j Job) Check(ctx context.Context) (findings []Finding, err error) {
 	job := d.Finish()
 	defer job.Process.Release()
 	for _, finding := range controller.Check(ctx, job) {
+		finding.Err = j.locate(finding.Err)
 		findings = append(findings, Finding(finding))
 	}
 	if err := j.runner().ReachJobServer(); err != nil {

@@ -89,20 +89,34 @@ type Job struct {
 	SkipTTLDeletes bool `yaml:"skip-ttl-deletes"`
 	// Renames stores a column under another name: `old=new`, where old is Column or Table.Column.
 	Renames map[string]string `yaml:"rename"`
+	// FieldNames respells the names of columns: `camelCase|snake_case` (default as in Spanner).
+	FieldNames documents.Naming `yaml:"field-names"`
+	// TableSettings says how single tables are stored, by name. It does not choose them.
+	TableSettings map[string]Table `yaml:"tables"`
+	// MaskKey is the hash mask's `key`, or env:NAME, file:PATH or a Secret Manager version that holds it.
+	MaskKey string `yaml:"mask-key"`
 	// Rules is a YAML `file` of TTL and shaping rules.
 	Rules string `yaml:"rules"`
 
 	// ExactTimestamps stores TIMESTAMP columns as text, to the nanosecond.
 	ExactTimestamps bool `yaml:"exact-timestamps"`
+	// Dates stores DATE columns as text, or as BSON dates at midnight UTC: `text|date` (default text).
+	Dates documents.Dates `yaml:"dates"`
+	// Snapshot starts a log with the rows that its tables already have.
+	Snapshot bool `yaml:"snapshot"`
 	// KeyIndex indexes a log by row, for its history.
 	KeyIndex bool `yaml:"key-index"`
 	// NoBackfill does not copy the rows that a mirror's tables already have.
 	NoBackfill bool `yaml:"no-backfill"`
+	// BackfillStaleness is the `duration` by which a backfill's reads may be stale, which spares Spanner's leaders.
+	BackfillStaleness time.Duration `yaml:"backfill-staleness"`
+	// DataBoost has a backfill read large tables with Data Boost, which spares the instance and is billed apart.
+	DataBoost bool `yaml:"data-boost"`
 	// ReplayHorizon is the `duration` for which a mirror remembers a deleted row (default 35d).
 	ReplayHorizon time.Duration `yaml:"replay-horizon"`
 	// AuditRate is the number of `rows` a second that a running mirror compares with Spanner (default 200; 0 for none).
 	AuditRate *float64 `yaml:"audit-rate"`
-	// RewriteLog removes the columns that are now left out from a log's stored documents too.
+	// RewriteLog applies the columns that are now left out or masked to a log's stored documents too.
 	RewriteLog bool `yaml:"rewrite-log"`
 	// MaxRate is the most `changes` that a worker writes a second.
 	MaxRate float64 `yaml:"max-rate"`
@@ -127,6 +141,25 @@ type Job struct {
 	BeamFlags map[string][]string `yaml:"-"`
 
 	options []transforms.Option
+	origin  *origin
+}
+
+// Table says how one table is stored. It is [documents.Table], with the keys of a job file.
+type Table struct {
+	// Where is a CEL expression such as row.Tenant == "acme"; only the rows of which it is true are kept.
+	Where string `yaml:"where"`
+	// Compute gives each further field its CEL expression.
+	Compute map[string]string `yaml:"compute"`
+	// Mask gives each column to hide its mask: hash or last4.
+	Mask map[string]documents.Mask `yaml:"mask"`
+	// Collection is the name of the table's collection.
+	Collection string `yaml:"collection"`
+	// Embed gives each array field the table whose rows it holds; that table's key must begin with this one's.
+	Embed map[string]string `yaml:"embed"`
+	// Indexes are each columns with spaces between, and a minus before a descending one.
+	Indexes []string `yaml:"indexes"`
+	// KeepFields are the fields that an application adds to the documents; they stay until the row is deleted.
+	KeepFields []string `yaml:"keep-fields"`
 }
 
 // Selection names tables, mod types and columns.

@@ -46,6 +46,9 @@ func load(path string, job *Job, only []string) error {
 	if err == nil {
 		err = decodeJob(root, job, only)
 	}
+	if len(job.TableSettings) > 0 {
+		job.origin = &origin{path, root}
+	}
 	if unread, ok := errors.AsType[*fs.PathError](err); ok {
 		err = unread.Err // without the name a second time
 	}
@@ -159,6 +162,14 @@ func decodeKeys(node *yaml.Node, fields map[string]reflect.Value) error {
 }
 
 func decode(node *yaml.Node, field reflect.Value) error {
+	switch target := field.Addr().Interface().(type) {
+	case *map[string]Table:
+		return decodeTables(node, target)
+	case *entries:
+		return decodeEntries(node, target)
+	case *map[string]documents.Mask:
+		return decodeEntries(node, target)
+	}
 	isList := field.Kind() == reflect.Slice || field.Kind() == reflect.Map ||
 		field.Type() == reflect.TypeFor[documents.TTL]()
 	switch {

@@ -151,7 +151,8 @@ var everyKey = map[string]string{
 	"exact-timestamps": "true", "key-index": "true", "no-backfill": "true", "replay-horizon": "2d", "max-rate": "2.5",
 	"rewind": "true", "accept-gap": "true", "runner": "DirectRunner", "metrics-addr": "9090", "log-format": "json",
 	"skip-checks": "true", "verbose": "true", "audit-rate": "0", "rewrite-log": "true",
-	"staging_location": "gs://b/a,b",
+	"staging_location": "gs://b/a,b", "backfill-staleness": "15s", "data-boost": "true",
+	"field-names": "Camel Case", "dates": "DATE", "mask-key": "env:KEY", "snapshot": "true",
 }
 
 func TestEveryFlagIsAKeyWithTheSameValues(t *testing.T) {

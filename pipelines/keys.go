@@ -44,7 +44,7 @@ func Keys() (keys []Key) {
 	}
 	_ = json.Unmarshal([]byte(Schema), &schema) // a test has read it
 	for name, field := range fieldsOf(reflect.ValueOf(&Job{}).Elem()) {
-		if field.Type() != reflect.TypeFor[Selection]() {
+		if field.Type() != reflect.TypeFor[Selection]() && field.Type() != reflect.TypeFor[map[string]Table]() {
 			keys = append(keys, Key{
 				Name: name, Help: schema.Properties[name].Description, Switch: field.Kind() == reflect.Bool,
 			})
@@ -135,6 +135,12 @@ func setFromText(field reflect.Value, text string) (err error) {
 		*target, err = words.Parse("mode", text, documents.Log, documents.Mirror)
 	case *documents.Pattern:
 		*target, err = words.Parse("TTL style", text, documents.PatternExpireAt, documents.PatternCreatedAt)
+	case *documents.Naming:
+		*target, err = words.Parse("naming", text, documents.CamelCase, documents.SnakeCase)
+	case *documents.Dates:
+		*target, err = words.Parse("form", text, documents.DatesAsText, documents.DatesAsDates)
+	case *documents.Mask:
+		*target, err = words.Parse("mask", text, documents.MaskHash, documents.MaskLast4)
 	case *changestreams.ModType:
 		*target, err = documents.ParseModType(text)
 	case *LogFormat:

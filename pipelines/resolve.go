@@ -95,15 +95,20 @@ func (j Job) draft(now time.Time) (*settings.Draft, error) {
 	d.Read.Lanes = cmp.Or(j.Lanes, j.runner().Lanes())
 	d.Read.Window = cmp.Or(j.Window, d.Read.Window)
 	d.Read.Heartbeat = cmp.Or(j.Heartbeat, d.Read.Heartbeat)
+	d.Read.Staleness, d.Read.DataBoost = j.BackfillStaleness, j.DataBoost
 	d.Read.Rewind, d.Read.AcceptGap = j.Rewind, j.AcceptGap
 	d.Sink = settings.Sink{
 		Job: strings.TrimSpace(j.Name), ChangeTTL: j.ChangeTTL, KeyIndex: j.KeyIndex, MaxRate: j.MaxRate,
 		Layout: documents.Layout{
 			Mode: j.Mode, TTL: j.ttl(rules), Collection: cmp.Or(j.Collection, rules.Collection),
-			ExactTimestamps: j.ExactTimestamps, ReplayHorizon: j.ReplayHorizon,
+			ExactTimestamps: j.ExactTimestamps, ReplayHorizon: j.ReplayHorizon, Dates: j.Dates,
 		},
 	}
-	d.Shape, d.NoBackfill = rules.shape().With(j.shape()), j.NoBackfill
+	for name, table := range j.TableSettings {
+		setEntry(&d.Sink.Layout.Tables, name, documents.Table(table))
+	}
+	d.SetMaskKey(j.MaskKey)
+	d.Shape, d.NoBackfill, d.Snapshot = rules.shape().With(j.shape()), j.NoBackfill, j.Snapshot
 	d.AuditRate, d.RewriteLog = *cmp.Or(j.AuditRate, &d.AuditRate), j.RewriteLog
 	switch j.LogFormat {
 	case "text":
@@ -124,6 +129,7 @@ func (j Job) shape() documents.Shape {
 		ExcludeColumns:  slices.Concat(j.ExcludeColumns, j.Exclude.Columns),
 		SkipTTLDeletes:  j.SkipTTLDeletes,
 		Renames:         j.Renames,
+		FieldNames:      j.FieldNames,
 	}
 }
 
@@ -163,7 +169,7 @@ func (j Job) whole(now time.Time) (*settings.Draft, error) {
 	if !d.IsMirror() && d.Sink.Layout.TTL.Lifetime == 0 {
 		return nil, refuse("log mode needs %s, such as 24h, 7d or never", "ttl")
 	}
-	return d, invalid(d.NameJob().Validate())
+	return d, invalid(j.locate(d.NameJob().Validate()))
 }
 
 // runnable also refuses what would otherwise fail only after a cluster has started.
@@ -173,8 +179,8 @@ func (j Job) runnable(now time.Time) (*settings.Draft, error) {
 		return nil, err
 	}
 	runner := j.runner()
-	uri, _ := secrets.Parse(d.Target.URI)
-	held := uri == secrets.Held
+	unreachable := cmp.Or(outOfReach(runner, "mongo-uri", "a password", d.Target.URI),
+		outOfReach(runner, "mask-key", "the key", d.MaskKey))
 	switch _, addressErr := listenAddress(j.MetricsAddr); {
 	case addressErr != nil:
 		err = &SettingError{Key: "metrics-addr", Err: addressErr}
@@ -182,12 +188,8 @@ func (j Job) runnable(now time.Time) (*settings.Draft, error) {
 		err = refuse("%s is for local runs: elsewhere the runner shows the metrics", "metrics-addr")
 	case runner.IsLocal() && runner.Flag("async") == "true":
 		err = refuse("%s would end the workers, which are in this process", "async")
-	case runner.Name == runners.Dataflow && (held || uri == secrets.Environment || uri == secrets.File):
-		err = refuse("Dataflow's workers cannot see this process, its environment or its files: "+
-			"give %s a Secret Manager version, projects/P/secrets/S/versions/V", "mongo-uri")
-	case !runner.IsLocal() && held:
-		err = refuse("a password in %s stays in this process: "+
-			"for other workers give env:NAME, file:PATH or a Secret Manager version", "mongo-uri")
+	case unreachable != nil:
+		err = unreachable
 	case runner.MissingFlag() != "":
 		err = refuse("the runner "+runner.Name+" needs %s", runner.MissingFlag())
 	case !runner.WorkersCanRun(runtime.GOOS, runtime.GOARCH):
@@ -195,6 +197,19 @@ func (j Job) runnable(now time.Time) (*settings.Draft, error) {
 			"give %s a build of the same version for linux/amd64", "worker_binary")
 	}
 	return d, err
+}
+
+// outOfReach refuses a reference to a secret that the runner's workers could not resolve.
+func outOfReach(runner runners.Runner, key, secret, reference string) error {
+	switch kind, _ := secrets.Parse(reference); {
+	case runner.Name == runners.Dataflow && kind != secrets.Literal && kind != secrets.SecretManager:
+		return refuse("Dataflow's workers cannot see this process, its environment or its files: "+
+			"give %s a Secret Manager version, projects/P/secrets/S/versions/V", key)
+	case !runner.IsLocal() && kind == secrets.Held:
+		return refuse(secret+" in %s stays in this process: "+
+			"for other workers give env:NAME, file:PATH or a Secret Manager version", key)
+	}
+	return nil
 }
 
 // listenAddress is on loopback unless text names a host.

@@ -94,7 +94,7 @@ func (j Job) prepare(ctx context.Context, job settings.Job, steps []settings.Ste
 	if !j.SkipChecks {
 		findings := controller.Check(ctx, job)
 		if err := controller.FirstFailure(findings); err != nil {
-			return nil, err
+			return nil, j.locate(err)
 		}
 		for _, finding := range findings {
 			if finding.Warning != "" {

@@ -76,6 +76,12 @@ func (g generator) schemaOf(t reflect.Type) *jsonschema.Schema {
 		return suggest("expire-at", "created-at")
 	case changestreams.ModType:
 		return suggest("INSERT", "UPDATE", "DELETE")
+	case documents.Naming:
+		return suggest("camelCase", "snake_case")
+	case documents.Dates:
+		return suggest("text", "date")
+	case documents.Mask:
+		return suggest("hash", "last4")
 	case Runner:
 		return suggest("prism", "direct", "flink", "dataflow")
 	case Credentials:
@@ -96,6 +102,8 @@ func (g generator) schemaOf(t reflect.Type) *jsonschema.Schema {
 	switch t.Kind() {
 	case reflect.Slice:
 		return oneOrMany(g.schemaOf(t.Elem()))
+	case reflect.Map:
+		return &jsonschema.Schema{Type: "object", AdditionalProperties: g.schemaOf(t.Elem())}
 	case reflect.Pointer:
 		return g.schemaOf(t.Elem())
 	case reflect.Struct:

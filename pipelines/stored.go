@@ -70,7 +70,7 @@ func (j Job) ReplayDeadLetters(ctx context.Context, ids ...string) (stored, stil
 		return 0, 0, err
 	}
 	defer db.Close()
-	return writer.Replay(ctx, db, job.Name(), ids...)
+	return writer.Replay(ctx, db, job, ids...)
 }
 
 // DeleteDeadLetters gives dead letters up. With no ids it takes all that [Job.DeadLetters] would yield.

@@ -93,6 +93,9 @@ func (j Job) compare(ctx context.Context, options controller.VerifyOptions, repo
 	}
 	job := d.Finish()
 	defer job.Process.Release()
+	if job, err = job.Ready(ctx); err != nil {
+		return Repaired{}, err
+	}
 	db, err := mongodb.OpenAndPing(ctx, job.Target, job.Process.Telemetry())
 	if err != nil {
 		return Repaired{}, err
@@ -105,5 +108,5 @@ func (j Job) compare(ctx context.Context, options controller.VerifyOptions, repo
 	return Repaired{
 		Verification: Verification{v.Tables, v.Rows, v.Differences, v.Behind, v.Unchecked},
 		Mended:       int64(v.Written), Foreign: v.Foreign, Refused: int64(v.Refused), Reason: v.Reason,
-	}, err
+	}, j.locate(err)
 }

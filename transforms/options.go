@@ -101,6 +101,16 @@ func WithHeartbeat(interval time.Duration) ReadOption {
 	return readOption{func(d *draft) { d.Read.Heartbeat = interval }}
 }
 
+// WithBackfillStaleness lets a backfill read rows as they were up to that long ago, so that a replica can answer
+// without asking its leader. The stream brings what has changed since. The default is 0, and the most is a minute.
+func WithBackfillStaleness(staleness time.Duration) ReadOption {
+	return readOption{func(d *draft) { d.Read.Staleness = staleness }}
+}
+
+// WithDataBoost has a backfill read large tables with Spanner's Data Boost, which spares the instance and is billed
+// apart. It needs the permission spanner.databases.useDataBoost.
+func WithDataBoost() ReadOption { return readOption{func(d *draft) { d.Read.DataBoost = true }} }
+
 // WithStop ends the read once stop is done. The pipeline then stores what was
 // read, saves its position and succeeds. It reaches only workers in the launching
 // process: elsewhere, drain the job.
@@ -140,6 +150,11 @@ func WithExactTimestamps() WriteOption {
 	return writeOption{func(d *draft) { d.Sink.Layout.ExactTimestamps = true }}
 }
 
+// WithDates sets how DATE columns are stored. The default is as text.
+func WithDates(dates documents.Dates) WriteOption {
+	return writeOption{func(d *draft) { d.Sink.Layout.Dates = dates }}
+}
+
 // WithReplayHorizon sets how long a mirror remembers a row that is gone. It must
 // outlast any lag or rewind. The default is documents.DefaultReplayHorizon.
 func WithReplayHorizon(horizon time.Duration) WriteOption {
@@ -172,6 +187,19 @@ func WithName(name string) WriteOption {
 func WithShape(shape documents.Shape) Option {
 	return option(func(d *draft) { d.Shape = d.Shape.With(shape) })
 }
+
+// WithTable says how one table is stored: its filter, computed fields, masks, embedded tables and indexes.
+// Given again for a table, it replaces the earlier settings.
+func WithTable(name string, table documents.Table) Option {
+	return option(func(d *draft) { d.Sink.Layout = d.Sink.Layout.WithTable(strings.TrimSpace(name), table) })
+}
+
+// WithMaskKey sets the key of [documents.MaskHash], of at least 16 bytes. It takes the references that [Target].URI
+// does. The key itself never enters the pipeline's graph, so it works only where the workers are in this process.
+func WithMaskKey(key string) Option { return option(func(d *draft) { d.SetMaskKey(key) }) }
+
+// WithSnapshot has a log store each table's rows when it first follows the table, and after it has missed changes.
+func WithSnapshot() Option { return option(func(d *draft) { d.Snapshot = true }) }
 
 // WithoutBackfill leaves out of a mirror the rows that the stream never reports.
 func WithoutBackfill() Option {

@@ -84,7 +84,7 @@ func Changes(s beam.Scope, records beam.PCollection) beam.PCollection {
 // Reshape applies a shape to a PCollection<changestreams.Change>. No change's identity is altered.
 func Reshape(s beam.Scope, shape documents.Shape, changes beam.PCollection) beam.PCollection {
 	must("Reshape", shape.Validate())
-	return stages.Reshape(s, shape, changes)
+	return stages.Reshape(s, settings.Job{Shape: shape}, changes)
 }
 
 // Backfill reads the tables and columns that a stream watches, beside the stream and at low priority. It returns a

@@ -41,9 +41,9 @@ func WriteDocuments(
 	s beam.Scope, target Target, collection string, structs beam.PCollection, options ...WriteOption,
 ) (w Written) {
 	d := settings.Apply(settings.NewDraft(Source{}, settings.Target(target)), options)
-	if d.IsMirror() || d.Sink.Layout.Collection != "" || d.Sink.Layout.ExactTimestamps {
+	if d.IsMirror() || d.Sink.Layout.Collection != "" || d.Sink.Layout.ExactTimestamps || d.Sink.Layout.Dates != "" {
 		must("WriteDocuments", errors.New(
-			"WithMode, WithCollection and WithExactTimestamps are for changes, not for your own documents"))
+			"WithMode, WithCollection, WithDates and WithExactTimestamps are for changes, not for your own documents"))
 	}
 	d.Sink.OwnCollection = collection
 	must("WriteDocuments", d.Target.Validate(), d.Sink.Validate(), bsondoc.ValidateCollection(collection))

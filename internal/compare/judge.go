@@ -32,7 +32,7 @@ const (
 // Suspect is a row as Spanner had it at one time, and how its document differed.
 type Suspect struct {
 	Difference
-	id bsoncore.Value
+	address bsondoc.Address
 	// keys is nil for an id that no row can have.
 	keys     changestreams.Row
 	readTime time.Time
@@ -46,17 +46,25 @@ func (t *Table) judgeAll(ctx context.Context, rows []Suspect) (found Findings, e
 		return found, nil
 	}
 	db := t.sink.DB()
+	kept, err := t.sink.Mirrored(ctx, t.source, t.Schema)
+	if err != nil {
+		return found, err
+	}
 	var oldest time.Time
-	if t.rows.TTL.Expires() {
+	if kept.TTL.Expires() {
 		record, err := state.Of(db).Collection(ctx, t.collection)
 		if err != nil {
 			return found, err
 		}
 		oldest = cmp.Or(record, &state.Collection{}).OldestCommit
 	}
-	ids, places := make([]bsoncore.Value, len(rows)), make(map[string]int, len(rows))
+	var ids []bsoncore.Value
+	places := make(map[string][]int, len(rows))
 	for i, s := range rows {
-		ids[i], places[bsondoc.MatchKey(s.id)] = s.id, i
+		key := bsondoc.MatchKey(s.address.ID)
+		if places[key] = append(places[key], i); len(places[key]) == 1 {
+			ids = append(ids, s.address.ID)
+		}
 	}
 	verdicts := make([]verdict, len(rows))
 	err = db.RetryLong(ctx, func(ctx context.Context) error {
@@ -65,14 +73,14 @@ func (t *Table) judgeAll(ctx context.Context, rows []Suspect) (found Findings, e
 			if err != nil {
 				return err
 			}
-			row, _ := bsondoc.ParseRow(document)
-			if i, wanted := places[bsondoc.MatchKey(row.ID)]; wanted {
-				stored[i], verdicts[i] = true, t.judge(&rows[i], row, oldest)
+			parsed, _ := kept.Parse(document)
+			for _, i := range places[bsondoc.MatchKey(parsed.ID)] {
+				stored[i], verdicts[i] = true, judge(kept, &rows[i], &parsed, oldest)
 			}
 		}
 		for i := range rows {
 			if !stored[i] && rows[i].snapshot != nil {
-				verdicts[i] = t.judge(&rows[i], bsondoc.Row{ID: rows[i].id}, oldest)
+				verdicts[i] = judge(kept, &rows[i], &bsondoc.Row{ID: rows[i].address.ID}, oldest)
 			} else if !stored[i] {
 				verdicts[i] = verdict{}
 			}
@@ -99,21 +107,28 @@ type verdict struct {
 }
 
 // judge goes by versions, so a row that is updated all the time is still judged on its other columns.
-func (t *Table) judge(s *Suspect, stored bsondoc.Row, oldest time.Time) verdict {
+func judge(t *mirror.Table, s *Suspect, document *bsondoc.Row, oldest time.Time) verdict {
 	now := time.Now()
-	stored = mirror.Trusted(stored, now)
-	if s.snapshot == nil {
-		if isShown(stored, now) && !stored.Base().After(bsondoc.LastVersionAt(s.readTime)) {
+	stored := *document.At(s.address.Path)
+	mirror.Distrust(&stored, now)
+	if t.AwaitsRoot(document, now) {
+		return verdict{}
+	} else if s.snapshot == nil {
+		if matters(t, &stored, now) && !stored.Base().After(bsondoc.LastVersionAt(s.readTime)) {
 			return verdict{kind: Extra}
 		}
 		return verdict{}
 	}
-	copied, outcome := t.rows.Admit(s.snapshot, &stored, oldest, now)
+	copied, outcome := t.Admit(s.snapshot, &stored, oldest, now)
 	if outcome != mirror.Admitted {
 		return verdict{mayHaveExpired: outcome == mirror.MayHaveExpired}
 	}
 	want := bsondoc.Merge(&stored, &copied)
 	switch {
+	case s.snapshot.Failure != "":
+		return verdict{kind: Missing}
+	case !want.Live() && t.Embedding != nil && stored.Hidden():
+		return verdict{kind: Extra}
 	case !want.Live() && stored.Whole() && !mirror.Expired(&stored, now) && want.ExpireAt.IsZero():
 		return verdict{kind: Extra}
 	case !want.Live() && stored.Whole() && !mirror.Expired(&stored, now):
@@ -126,13 +141,17 @@ func (t *Table) judge(s *Suspect, stored bsondoc.Row, oldest time.Time) verdict 
 	if copied.Live() {
 		want.KeepFields(copied.Has)
 	}
-	if columns := stored.Differences(&want); len(columns) > 0 {
+	if columns := append(stored.Differences(&want), stored.WrongArrays(t.Arrays)...); len(columns) > 0 {
 		return verdict{kind: Differs, columns: columns}
 	}
 	return verdict{}
 }
 
-// isShown reports whether readers may see a stored row. One whose _sync was damaged may be.
-func isShown(row bsondoc.Row, now time.Time) bool {
-	return row.IsBlank() || row.Whole() && !mirror.Expired(&row, now)
+// matters reports whether readers may notice a stored row. They may see one whose _sync was damaged, and an embedded one
+// that is hidden hides its document.
+func matters(t *mirror.Table, row *bsondoc.Row, now time.Time) bool {
+	if t.Embedding != nil {
+		return row.Whole() || row.Hidden()
+	}
+	return row.IsBlank() && !row.HasArrays() || row.Whole() && !mirror.Expired(row, now)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/retry"
 	"github.com/spanbeam/spanbeam/internal/settings"
+	"github.com/spanbeam/spanbeam/internal/shaping"
 )
 
 const (
@@ -142,8 +143,8 @@ func (a auditor) readPages(
 ) (found compare.Findings, err error) {
 	cost := 0
 	if !audit.TableDone {
-		found, audit.AfterKey, err = table.NextRows(ctx, audit.AfterKey, nil, a.pageRows)
-		audit.TableDone, cost = audit.AfterKey == nil, int(found.Rows)
+		found, err = a.nextRows(ctx, table, audit)
+		cost = int(found.Rows)
 	}
 	if !audit.CollectionDone && err == nil {
 		var more compare.Findings
@@ -151,9 +152,28 @@ func (a auditor) readPages(
 		if audit.CollectionDone = audit.AfterID == nil; !audit.CollectionDone {
 			cost += a.pageRows
 		}
+		// A document may hold many embedded rows.
+		cost += max(more.Examined-a.pageRows, 0)
 		found.Add(more)
 	}
-	return found, cmp.Or(err, a.limiter.WaitN(ctx, max(cost, auditTurnCost)))
+	for cost = max(cost, auditTurnCost); cost > 0 && err == nil; cost -= a.limiter.Burst() {
+		err = a.limiter.WaitN(ctx, min(cost, a.limiter.Burst()))
+	}
+	return found, err
+}
+
+func (a auditor) nextRows(
+	ctx context.Context, table *compare.Table, audit *reconcile.Audit,
+) (found compare.Findings, err error) {
+	after, err := shaping.Unseal(ctx, a.lease.job, audit.AfterKey)
+	if err == nil {
+		found, after, err = table.NextRows(ctx, after, nil, a.pageRows)
+	}
+	if err == nil {
+		audit.TableDone = after == nil
+		audit.AfterKey, err = shaping.Seal(ctx, a.lease.job, table.Schema.Name, after)
+	}
+	return found, err
 }
 
 var errPlanChanged = errors.New("the table has another plan now")

@@ -43,6 +43,9 @@ func Check(ctx context.Context, job settings.Job) []Finding {
 		target.Detail = "connected to database " + db.Name()
 	}
 	findings := []Finding{source, target}
+	if job, err = job.Ready(ctx); err != nil {
+		findings = append(findings, Finding{Subject: "masks", Err: err})
+	}
 	if FirstFailure(findings) != nil {
 		return findings
 	}

@@ -96,7 +96,10 @@ func (c chores) rewrite(ctx context.Context, position documents.Position, record
 	if err := cmp.Or(err, retry.Sleep(ctx, task.NotBefore.Sub(now))); err != nil {
 		return false, err
 	}
-	pass := c.sink.NewPass(position.Source, records)
+	pass, err := c.sink.NewPass(ctx, position.Source, records)
+	if err != nil {
+		return false, err
+	}
 	for page := (mongodb.Page{After: task.After}); !page.Last; {
 		if _, err := c.mayWrite(ctx); err != nil {
 			return false, err

@@ -27,6 +27,10 @@ type Controller struct {
 
 // Open does not wait for either end. The controller shares its sink, and so its rate cap, with the job's writers.
 func Open(ctx context.Context, job settings.Job) (*Controller, error) {
+	job, err := job.Ready(ctx)
+	if err != nil {
+		return nil, err
+	}
 	sink, release, err := writer.Acquire(ctx, job)
 	if err != nil {
 		return nil, err
@@ -35,6 +39,7 @@ func Open(ctx context.Context, job settings.Job) (*Controller, error) {
 }
 
 // On returns a controller for a command that someone waits for. It need not be closed.
+// To plan, it needs a job that is [settings.Job.Ready] or [settings.Job.As] a saved one.
 func On(db *mongodb.Database, job settings.Job) *Controller {
 	job.Interactive = true
 	return &Controller{job, writer.NewSink(db, job), state.Of(db), db.Log, func() {}}

@@ -17,6 +17,7 @@ import (
 	"github.com/spanbeam/spanbeam/internal/mongodb/writer"
 	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/settings"
+	"github.com/spanbeam/spanbeam/internal/shaping"
 )
 
 // ReadPage reads the next rows of a task, as snapshots that carry its policy.
@@ -150,6 +151,10 @@ func (c chores) copyHere(ctx context.Context, position documents.Position, recor
 	if c.job.HasSteps {
 		return nil
 	}
+	shaper, err := shaping.New(ctx, c.job)
+	if err != nil {
+		return err
+	}
 	w := c.sink.NewWriter()
 	defer w.Close()
 	var lane backfill.Lane
@@ -171,11 +176,15 @@ func (c chores) copyHere(ctx context.Context, position documents.Position, recor
 			return nil
 		}
 		for _, row := range page.Rows {
-			if shaped, kept := c.job.Shape.Apply(row); kept && err == nil {
+			shaped, kept, err := shaper.Apply(row)
+			if kept {
 				err = w.Add(ctx, shaped)
 			}
+			if err != nil {
+				return err
+			}
 		}
-		if err := cmp.Or(err, w.Flush(ctx)); err != nil {
+		if err := w.Flush(ctx); err != nil {
 			return err
 		}
 		w.TakeDeadLetters() // they are stored, and no step is there to take them

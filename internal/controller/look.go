@@ -50,6 +50,7 @@ func (c *Controller) survey(ctx context.Context) (s survey, err error) {
 	if s.Catalog, err = settings.FromSpanner(ctx, c.job, (*dao.ChangeStreamDao).Catalog); err != nil {
 		return s, err
 	}
+	c.sink.Learn(s.Catalog.Tables, s.Records)
 	s.listed, err = c.sink.Collections.List(ctx)
 	s.Collections = map[string]reconcile.Collection{}
 	for name, listed := range s.listed {
@@ -188,7 +189,9 @@ func (c *Controller) releaseUnused(ctx context.Context, s survey, steps []reconc
 		}
 	}
 	for _, table := range s.tables {
-		inUse[c.job.Sink.Layout.CollectionFor(s.Catalog.Stream.Source, table.Name)] = true
+		if parent, _ := c.job.Sink.Layout.EmbeddedIn(table.Name); parent == "" {
+			inUse[c.job.Sink.Layout.CollectionFor(s.Catalog.Stream.Source, table.Name)] = true
+		}
 	}
 	keeper := state.Owner{Job: c.job.Name(), Source: s.Catalog.Stream.Source, Keeps: true}
 	for _, record := range s.claimed {

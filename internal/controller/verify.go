@@ -143,6 +143,9 @@ func (c *Controller) tablesToVerify(
 			v.Unchecked = append(v.Unchecked, record.Name+": it was dropped, so its view should show nothing")
 			fallthrough
 		case state == reconcile.Followed:
+			if policy.Delete && state == reconcile.Followed && compare.HasMaskedKey(c.job, record.Schema()) {
+				v.Unchecked = append(v.Unchecked, record.Name+": extra rows, since its key is masked")
+			}
 			tables = append(tables, compare.NewTable(c.job, c.sink, stream.Source, policy, record))
 		}
 	}

@@ -81,3 +81,8 @@ func policyOf(snapshot *changestreams.Change) Policy {
 	has := func(letter string) bool { return !tagged || strings.Contains(letters, letter) }
 	return Policy{Insert: has("i"), Update: has("u"), Revive: has("r")}
 }
+
+// HasPolicy reports whether a change's transaction tag is a policy, and so none of Spanner's.
+func HasPolicy(c *changestreams.Change) bool {
+	return c.Snapshot && strings.HasPrefix(c.TransactionTag, tagPrefix)
+}

@@ -17,10 +17,10 @@ import (
 const (
 	BatchSize  = 1000
 	BatchBytes = 4 << 20
-	// maxStatementBytes is MongoDB's limit on a document. A command may be a little larger.
-	maxStatementBytes = 16 << 20
+	// MaxStatementBytes is MongoDB's limit on a document. A command may be a little larger.
+	MaxStatementBytes = 16 << 20
 	// MaxDocumentBytes leaves room for a filter, and for the mark that hides a mirror row.
-	MaxDocumentBytes = maxStatementBytes - 256<<10
+	MaxDocumentBytes = MaxStatementBytes - 256<<10
 )
 
 // Command is a write command, and the field that holds its statements.
@@ -32,15 +32,30 @@ var (
 	Update = Command{"update", "updates"}
 )
 
-// Write sends unordered statements, and returns those that the server refused,
-// by index. After an error the outcome of all of them is unknown.
-//
-// It builds the commands itself. Our writes are safe to repeat, so they need not
-// pay for the driver's retryable writes, nor for its re-encoding of each document.
+// Result is what became of the statements of a write.
+type Result struct {
+	// Refused has those that the server refused, by index.
+	Refused map[int]mongo.WriteError
+	// Changed counts the documents that an update has modified or upserted.
+	Changed int
+}
+
+// Write is [Database.WriteAndCount] for a caller that needs only the refusals.
 func (d *Database) Write(
 	ctx context.Context, collection string, c Command, statements []bson.Raw, concern bson.Raw,
 ) (map[int]mongo.WriteError, error) {
-	refused := map[int]mongo.WriteError{}
+	result, err := d.WriteAndCount(ctx, collection, c, statements, concern)
+	return result.Refused, err
+}
+
+// WriteAndCount sends unordered statements. After an error the outcome of all of them is unknown.
+//
+// It builds the commands itself. Our writes are safe to repeat, so they need not
+// pay for the driver's retryable writes, nor for its re-encoding of each document.
+func (d *Database) WriteAndCount(
+	ctx context.Context, collection string, c Command, statements []bson.Raw, concern bson.Raw,
+) (Result, error) {
+	result := Result{Refused: map[int]mongo.WriteError{}}
 	for first := 0; first < len(statements); {
 		end, size := first+1, len(statements[first])
 		for ; end < len(statements) && end-first < BatchSize && size+len(statements[end]) <= 2*BatchBytes; end++ {
@@ -56,21 +71,27 @@ func (d *Database) Write(
 		}
 		request = bsondoc.EndDocument(bsondoc.EndDocument(request, listStart), start)
 
-		err := d.RunCommand(ctx, bson.Raw(request)).Err()
+		reply, err := d.RunCommand(ctx, bson.Raw(request)).Raw()
 		if exception, ok := errors.AsType[mongo.WriteException](err); ok {
 			if exception.WriteConcernError != nil {
 				exception.WriteErrors = nil // their messages may quote values
-				return nil, exception
+				return Result{}, exception
 			}
 			for _, refusal := range exception.WriteErrors {
-				refused[first+refusal.Index] = refusal
+				result.Refused[first+refusal.Index] = refusal
 			}
 		} else if err != nil {
-			return nil, err
+			return Result{}, err
+		}
+		modified, _ := reply.Lookup("nModified").AsInt64OK()
+		upserted, _ := reply.Lookup("upserted").ArrayOK()
+		result.Changed += int(modified)
+		for range bsondoc.Elements(upserted) {
+			result.Changed++
 		}
 		first = end
 	}
-	return refused, nil
+	return result, nil
 }
 
 // Replacement is an update statement that upserts, so that a miss on a taken _id is reported for that document.

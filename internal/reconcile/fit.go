@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/spanbeam/spanbeam/dao"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/settings"
+	"github.com/spanbeam/spanbeam/internal/shaping"
 )
 
 // Fit returns the tables and columns that a job keeps, or why it cannot run on this catalog.
@@ -21,7 +23,8 @@ func Fit(job settings.Job, catalog dao.Catalog, records []Table) ([]changestream
 		}
 		former = append(former, table)
 	}
-	return job.Sink.Layout.Fit(job.Shape, catalog.Tables, former...)
+	kept, err := job.Sink.Layout.Fit(job.Shape, catalog.Tables, former...)
+	return kept, cmp.Or(err, shaping.Check(job, catalog.Stream, catalog.Tables))
 }
 
 // CheckCapture returns why a job cannot work with what the stream reports, or else what the job will lack.
@@ -75,15 +78,6 @@ func keptModTypes(shape documents.Shape) []changestreams.ModType {
 // Overlap reports whether two shapes keep any of the same changes of these tables.
 func Overlap(a, b documents.Shape, tables []changestreams.Table) bool {
 	return len(b.Select(a.Select(tables))) > 0 && slices.ContainsFunc(keptModTypes(a), b.KeepsModType)
-}
-
-// TTLOf returns a job's TTL with only the rules that can match one of its kept tables.
-func TTLOf(job settings.Job, table changestreams.Table) documents.TTL {
-	return job.Sink.Layout.TTL.For(table.Name, func(name string) bool {
-		return slices.ContainsFunc(table.Columns(), func(c changestreams.ColumnType) bool {
-			return strings.EqualFold(job.Shape.NameOf(table.Name, c.Name), name)
-		})
-	})
 }
 
 // RefuseSecondLog refuses a new log that would store, from now on, what another job stores in the same collection.

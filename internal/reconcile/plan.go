@@ -12,6 +12,7 @@ import (
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/dao"
 	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/mirror"
 	"github.com/spanbeam/spanbeam/internal/settings"
 )
 
@@ -76,8 +77,9 @@ func Plan(facts Facts) []Step {
 		}
 	}
 	var steps []Step
+	schemas := mirror.SchemasOf(facts.Job.Shape.Select(facts.Catalog.Tables))
 	for slot, name := range slices.Sorted(maps.Keys(records)) {
-		p := planner{Facts: facts, old: records[name], stored: records[name].Applied, slot: slot}
+		p := planner{Facts: facts, old: records[name], stored: records[name].Applied, slot: slot, schemas: schemas}
 		p.Record, p.Record.Mark = p.old, nil
 		table, isWatched := watched[name]
 		p.plan(table, isWatched)
@@ -94,6 +96,8 @@ type planner struct {
 	old    Table
 	stored Applied
 	slot   int
+	// schemas are the tables that the job keeps.
+	schemas mirror.Schemas
 }
 
 func (p *planner) plan(table changestreams.Table, isWatched bool) {
@@ -135,20 +139,28 @@ func (p *planner) notBefore() time.Time {
 func (p *planner) follow(table changestreams.Table) {
 	job, next := p.Job, &p.Record.Applied
 	next.State = Followed
-	next.Collection = job.Sink.Layout.CollectionFor(p.Catalog.Stream.Source, table.Name)
+	kept := mirror.NewTable(job, p.schemas, table)
+	next.Collection = job.Sink.Layout.CollectionFor(p.Catalog.Stream.Source, kept.Root().Name)
 	next.UUID = p.Collections[next.Collection].UUID
-	next.Keys, next.Values = storedColumns(job, table.Name, table.Keys), storedColumns(job, table.Name, table.Values)
-	next.Form = fmt.Sprintf("exact timestamps %v, skip TTL deletes %v, steps %v",
-		job.Sink.Layout.ExactTimestamps, job.Shape.SkipTTLDeletes, job.HasSteps)
+	p.setColumns(table)
+	next.Form, next.Embedding = formOf(job, table.Name), kept.Embedding.String()
+	next.Arrays, next.Descending, next.NullsLast = "", nil, nil
+	if kept.Embedding != nil {
+		next.Descending, next.NullsLast = table.Descending, table.NullsLast
+	} else if kept.IsFamily() {
+		next.Arrays = fmt.Sprint(kept.Arrays)
+	}
 	next.Stream = fmt.Sprint(slices.Sorted(slices.Values(p.Catalog.Stream.Exclusions)),
 		p.Catalog.Stream.AllowsTxnExclusion)
-	next.TTL = TTLOf(job, table).String()
+	next.TTL = kept.TTL.String()
 	next.Gaps = len(p.Position.Gaps)
 	if p.old.Applied.State == "" || p.old.Applied.State == Ignored {
 		p.adopt(table)
 	}
 	p.setModTypes(keptModTypes(job.Shape))
 	next.Former = formerColumns(p.old.Applied, *next)
+	old := p.old.Applied
+	next.Unmasked = p.unmaskedColumns(old.Unmasked, old.Keys, old.Values, old.Former)
 	next.MixedTTL = p.old.Applied.MixedTTL || p.old.Applied.TTL != next.TTL
 	generated := slices.DeleteFunc(slices.Clone(table.Generated), func(name string) bool {
 		return !job.Shape.KeepsColumn(table.Name, name)
@@ -156,9 +168,14 @@ func (p *planner) follow(table changestreams.Table) {
 	if len(generated) > 0 {
 		p.warn("no stream reports generated columns, so these are left out: %s", strings.Join(generated, ", "))
 	}
-	if job.IsMirror() {
-		p.followInMirror(table)
-	} else {
+	switch {
+	case len(table.Pending) > 0 && (job.IsMirror() || job.Snapshot):
+		// A copy without the column would erase its streamed values, and one with it cannot be read yet.
+		p.Record.Applied, p.Waiting = p.stored, true
+		p.warn("waiting until Spanner has finished adding %s", strings.Join(table.Pending, ", "))
+	case job.IsMirror():
+		p.followInMirror()
+	default:
 		p.followInLog()
 	}
 }
@@ -173,10 +190,13 @@ func (p *planner) adopt(table changestreams.Table) {
 	if keptBefore {
 		next.Since, next.ModTypes = p.Position.Start, keptModTypes(*p.Earlier)
 	}
+	if exists && (keptBefore || p.Job.IsMirror() || p.Job.RewriteLog) {
+		next.Unmasked = withoutMasks(slices.Concat(next.Keys, next.Values))
+	}
 	mayDiffer := found.TTL != "" || keptBefore || p.old.Mark != nil || p.Job.Sink.ChangeTTL
 	assumed := *next
 	assumed.State, assumed.Seen = "", p.old.Applied.Seen
-	if exists && found.TTL != p.Job.Sink.Layout.TTL.String() && mayDiffer {
+	if exists && next.Embedding == "" && found.TTL != p.Job.Sink.Layout.TTL.String() && mayDiffer {
 		assumed.TTL = cmp.Or(found.TTL, "another")
 	}
 	if keptBefore && !p.Job.IsMirror() {
@@ -186,7 +206,7 @@ func (p *planner) adopt(table changestreams.Table) {
 	if exists && (keptBefore || p.Job.RewriteLog) && !p.Job.IsMirror() {
 		for _, column := range p.watched().Values {
 			if !p.Job.Shape.KeepsColumn(table.Name, column.Name) {
-				assumed.Former = append(assumed.Former, Column{column.Name, column.Type, column.Name})
+				assumed.Former = append(assumed.Former, Column{Name: column.Name, Type: column.Type, Field: column.Name})
 			}
 		}
 	}
@@ -217,36 +237,13 @@ func (p *planner) setModTypes(kept []changestreams.ModType) {
 	}
 }
 
-func storedColumns(job settings.Job, table string, columns []changestreams.ColumnType) (stored []Column) {
-	for _, column := range columns {
-		stored = append(stored, Column{column.Name, column.Type, job.Shape.NameOf(table, column.Name)})
-	}
-	return stored
-}
-
-// formerColumns returns the columns that documents were stored with, under names that no column has now.
-func formerColumns(old, next Applied) (former []Column) {
-	for _, column := range slices.Concat(old.Former, old.Values) {
-		sameField := func(other Column) bool { return other.Field == column.Field }
-		if !slices.ContainsFunc(slices.Concat(next.Keys, next.Values, former), sameField) {
-			former = append(former, column)
-		}
-	}
-	return former
-}
-
-func fieldsOf(columns []Column) (fields []string) {
-	for _, column := range columns {
-		fields = append(fields, column.Field)
-	}
-	return fields
-}
-
 // rewrite begins a rewrite that also does what an unfinished one would have.
 func (p *planner) rewrite(wanted Rewrite) {
 	wanted.ID, wanted.NotBefore = p.Catalog.ReadTime.UnixNano(), p.notBefore()
 	if unfinished := p.Record.Rewrite; unfinished != nil {
 		wanted.Restamp = wanted.Restamp || unfinished.Restamp
+		wanted.Tidy = wanted.Tidy || unfinished.Tidy
+		wanted.Mask = p.unmaskedColumns(unfinished.Mask, wanted.Mask)
 		wanted.Remove = slices.Concat(unfinished.Remove, wanted.Remove)
 	}
 	p.Record.Rewrite, p.NewRewrite = &wanted, true

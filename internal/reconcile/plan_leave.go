@@ -12,6 +12,9 @@ func (p *planner) leave(isWatched bool) {
 	next, was := &p.Record.Applied, p.old.Applied.State
 	isChosen := p.Job.Shape.KeepsTable(p.old.Name)
 	collection := p.Job.Sink.Layout.CollectionFor(p.Catalog.Stream.Source, p.old.Name)
+	if next.Embedding != "" {
+		collection = next.Collection
+	}
 	if was == "" || was == Ignored {
 		keptBefore := p.old.Mark != nil || was == "" && p.Earlier != nil && p.Earlier.KeepsTable(p.old.Name)
 		if !keptBefore && p.Collections[collection].Table != p.old.Name {

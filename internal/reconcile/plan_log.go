@@ -3,13 +3,15 @@ package reconcile
 import (
 	"slices"
 	"strings"
+
+	"github.com/spanbeam/spanbeam/internal/mirror"
 )
 
 // followInLog says what a log does about a table that it keeps. A log is history, so it is rewritten only on request.
 func (p *planner) followInLog() {
 	old, next := p.old.Applied, &p.Record.Applied
 	switch isNewJob := p.Position.Time.Equal(p.Position.Start); {
-	case old.State == "" && !isNewJob:
+	case old.State == "" && !isNewJob && !p.Job.Snapshot:
 		p.act("store its changes from the saved position on; the log has none from before")
 	case old.State == Unwatched:
 		p.act("store its changes again; the log lacks those from while the stream did not watch it")
@@ -44,7 +46,30 @@ func (p *planner) followInLog() {
 		p.warn("old values of %s remain in stored documents, unless rewrite-log is set",
 			strings.Join(fieldsOf(excluded), ", "))
 	}
-	if wanted.Restamp || len(wanted.Remove) > 0 || p.overtakesRewrite() {
+	if plain := strings.Join(fieldsOf(next.Unmasked), ", "); plain != "" && p.Job.RewriteLog {
+		wanted.Mask, next.Unmasked = next.Unmasked, nil
+		p.act("mask %s in its stored documents and dead letters", plain)
+	} else if plain != "" {
+		p.warn("plain values of %s remain in stored documents, unless rewrite-log is set", plain)
+	}
+	if wanted.hasWork() || p.overtakesRewrite() {
 		p.rewrite(wanted)
+	}
+	p.planSnapshot()
+}
+
+// planSnapshot has a log store a table's rows if it has yet to, or if it has missed changes since.
+func (p *planner) planSnapshot() {
+	reason := p.loss()
+	if reason == "" && p.Record.Copy == nil {
+		reason = "the log has none"
+	}
+	switch {
+	case !p.Job.Snapshot && p.Record.Copy != nil && (p.Record.Copy.Unfinished() || reason != ""):
+		p.Record.Copy, p.NewCopy = nil, true
+	case p.Job.Snapshot && reason != "":
+		policy := mirror.Policy{Insert: true, Update: true}
+		p.Record.Copy, p.NewCopy = NewCopy(p.Catalog.ReadTime, reason, policy, p.slot), true
+		p.act("store a snapshot of its rows: %s", reason)
 	}
 }

@@ -6,20 +6,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/backfill"
 	"github.com/spanbeam/spanbeam/internal/mirror"
 )
 
 // followInMirror makes a mirror's documents as if today's settings and schema had always held.
-func (p *planner) followInMirror(table changestreams.Table) {
-	if len(table.Pending) > 0 {
-		// A copy without the column would erase its streamed values, and one with it cannot be read yet.
-		p.Record.Applied, p.Waiting = p.stored, true
-		p.warn("waiting until Spanner has finished adding %s", strings.Join(table.Pending, ", "))
-		return
-	}
+func (p *planner) followInMirror() {
 	if p.old.Mark != nil {
 		p.migrate()
 	}
@@ -51,19 +44,29 @@ func (p *planner) followInMirror(table changestreams.Table) {
 		p.Record.Copy, p.NewCopy = &again, true
 	}
 
-	wanted := Rewrite{Restamp: next.MixedTTL && hasDocuments}
+	wanted := Rewrite{Restamp: next.MixedTTL && hasDocuments && next.Embedding == ""}
+	if hasDocuments {
+		// A copy reaches neither tombstones, nor rows that are left out, nor embedded rows with no parent.
+		wanted.Mask, wanted.Tidy = next.Unmasked, next.Embedding == "" && p.old.Applied.Arrays != next.Arrays
+	}
 	// A copy replaces every row that Spanner has, and a sweep the others, unless the policy keeps them.
 	if replacesAll := policy.Update && policy.Delete && p.Job.Backfills(); !replacesAll && hasDocuments {
 		wanted.Remove = fieldsOf(next.Former)
 	}
-	next.MixedTTL, next.Former = false, nil
+	next.MixedTTL, next.Former, next.Unmasked = false, nil, nil
 	if wanted.Restamp {
 		p.act("give its stored rows the TTL %s", next.TTL)
 	}
 	if len(wanted.Remove) > 0 {
 		p.act("remove %s from its stored rows", strings.Join(wanted.Remove, ", "))
 	}
-	if wanted.Restamp || len(wanted.Remove) > 0 || p.overtakesRewrite() {
+	if len(wanted.Mask) > 0 {
+		p.act("mask %s in its stored rows and dead letters", strings.Join(fieldsOf(wanted.Mask), ", "))
+	}
+	if wanted.Tidy {
+		p.act("change the arrays of embedded rows in its stored documents")
+	}
+	if wanted.hasWork() || p.overtakesRewrite() {
 		p.rewrite(wanted)
 	}
 }
@@ -79,7 +82,7 @@ func NewCopy(now time.Time, reason string, policy mirror.Policy, slot int) *back
 func (p *planner) loss() string {
 	old, next := p.old.Applied, p.Record.Applied
 	sameKey := slices.EqualFunc(old.Keys, next.Keys, func(a, b Column) bool {
-		return a.Name == b.Name && a.Type == b.Type
+		return a.Name == b.Name && a.Type == b.Type && a.Mask == b.Mask
 	})
 	switch {
 	case old.State == "":
@@ -88,7 +91,9 @@ func (p *planner) loss() string {
 		return "it was dropped and made again"
 	case old.State == Unwatched:
 		return "the stream did not watch it for a while"
-	case old.Collection != next.Collection:
+	case old.Embedding != next.Embedding && next.Embedding != "":
+		return "it is now embedded in " + next.Collection
+	case old.Collection != next.Collection || old.Embedding != next.Embedding:
 		return "its collection is now " + next.Collection
 	case old.UUID != next.UUID:
 		return "its collection was dropped"
@@ -110,7 +115,8 @@ func (p *planner) change() string {
 		return "the job did not follow it for a while"
 	case !slices.Equal(old.Keys, next.Keys) || !slices.Equal(old.Values, next.Values):
 		return "its columns have changed"
-	case old.Form != next.Form || !slices.Equal(old.ModTypes, next.ModTypes):
+	case old.Form != next.Form || !slices.Equal(old.Inputs, next.Inputs) ||
+		!slices.Equal(old.ModTypes, next.ModTypes):
 		return "its settings have changed"
 	case old.Stream != next.Stream:
 		return "the stream leaves out other changes than before"

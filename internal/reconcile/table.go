@@ -59,6 +59,17 @@ type Applied struct {
 	// Keys and Values are the columns that are stored.
 	Keys   []Column `bson:"keys"`
 	Values []Column `bson:"values"`
+	// Inputs are read for expressions, and not stored.
+	Inputs []Column `bson:"inputs,omitempty"`
+	// Embedding says where in the collection's documents the rows are, if they have none of their own. Descending and
+	// NullsLast are set with it, since they order the rows.
+	Embedding  string `bson:"embedding,omitempty"`
+	Descending []bool `bson:"descending,omitempty"`
+	NullsLast  []bool `bson:"nullsLast,omitempty"`
+	// Arrays lists the fields that hold embedded rows, at any depth.
+	Arrays string `bson:"arrays,omitempty"`
+	// Unmasked has the columns that are masked now, and whose plain values documents may still hold.
+	Unmasked []Column `bson:"unmasked,omitempty"`
 	// Former has the columns that documents may still hold, and should not, each under every name that it had.
 	Former []Column `bson:"former"`
 	// Form is all else that shapes a document, and Stream what the stream leaves out.
@@ -84,16 +95,22 @@ type Column struct {
 	Type changestreams.Type `bson:"type"`
 	// Field is the name that it has in documents.
 	Field string `bson:"field"`
+	// Mask is the column's, if it has one. That of a hash tells the key too.
+	Mask string `bson:"mask,omitempty"`
+	// Expression is set if this is a computed field, and no column.
+	Expression string `bson:"expression,omitempty"`
 }
 
 // Schema returns the table as it is to be read.
 func (t Table) Schema() changestreams.Table {
-	table := changestreams.Table{Name: t.Name}
+	table := changestreams.Table{Name: t.Name, Descending: t.Applied.Descending, NullsLast: t.Applied.NullsLast}
 	for _, c := range t.Applied.Keys {
 		table.Keys = append(table.Keys, changestreams.ColumnType{Name: c.Name, Type: c.Type, IsPrimaryKey: true})
 	}
-	for _, c := range t.Applied.Values {
-		table.Values = append(table.Values, changestreams.ColumnType{Name: c.Name, Type: c.Type})
+	for _, c := range slices.Concat(t.Applied.Values, t.Applied.Inputs) {
+		if c.Expression == "" {
+			table.Values = append(table.Values, changestreams.ColumnType{Name: c.Name, Type: c.Type})
+		}
 	}
 	return table
 }
@@ -107,11 +124,17 @@ type Rewrite struct {
 	Restamp bool `bson:"restamp"`
 	// Remove are the fields that they lose.
 	Remove []string `bson:"remove"`
+	// Mask are the columns whose values get the job's mask. A mirror's documents that have one in their _id are removed.
+	Mask []Column `bson:"mask,omitempty"`
+	// Tidy gives a mirror's documents just the arrays of embedded rows that they have today.
+	Tidy bool `bson:"tidy,omitempty"`
 	// Hide hides a mirror's rows, since their table was dropped.
 	Hide bool `bson:"hide"`
 	// After is the last _id that is done, in a document of its own.
 	After []byte `bson:"after"`
 }
+
+func (r Rewrite) hasWork() bool { return r.Restamp || r.Tidy || len(r.Remove)+len(r.Mask) > 0 }
 
 // Mark is a table's record in format 1, which knew only how far its backfill had come.
 type Mark struct {

@@ -128,7 +128,7 @@ func fetch(ctx context.Context, kind Kind, name string) (string, error) {
 		if secret, ok := local.Ref[string](name).Get(); ok {
 			return secret, nil
 		}
-		return "", errors.New("a password in the URI stays in the launching process: " +
+		return "", errors.New("a password or key that is given as it is stays in the launching process: " +
 			"give workers env:NAME, file:PATH or a Secret Manager version")
 	default:
 		return name, nil

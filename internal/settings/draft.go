@@ -48,7 +48,7 @@ func (d *Draft) NameJob() *Draft {
 		d.OneOff = d.OneOff || !d.Read.Start.IsZero() && !d.Read.End.IsZero()
 		d.Sink.Job = d.DefaultName()
 	}
-	d.Sink.Keeps = !d.OneOff
+	d.Sink.Keeps, d.HasSteps = !d.OneOff, len(d.Steps) > 0
 	return d
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	"cloud.google.com/go/auth"
 
@@ -24,6 +25,7 @@ type Local struct {
 
 	credentials *auth.Credentials
 	telemetry   *telemetry.Job
+	maskKeys    *sync.Map // reference -> []byte
 }
 
 // Process lets a job's DoFns find what they share in one process. In a worker elsewhere, they share defaults.
@@ -34,6 +36,7 @@ type Process struct {
 
 func (l Local) withDefaults() *Local {
 	l.Stop, l.telemetry = cmp.Or(l.Stop, context.Background()), telemetry.NewJob(l.Logger)
+	l.maskKeys = cmp.Or(l.maskKeys, new(sync.Map))
 	return &l
 }
 

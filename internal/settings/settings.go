@@ -25,6 +25,7 @@ const (
 
 	minHeartbeat  = 100 * time.Millisecond
 	maxHeartbeat  = 5 * time.Minute
+	maxStaleness  = time.Minute
 	maxNameLength = 200
 )
 
@@ -35,6 +36,10 @@ type Job struct {
 	Sink       Sink
 	Shape      documents.Shape
 	NoBackfill bool
+	// Snapshot has a log store the rows that its tables have when it first follows them.
+	Snapshot bool
+	// MaskKey is a reference to the key of the hash mask. MaskKeyID tells one key from another: see [Job.Ready].
+	MaskKey, MaskKeyID string
 	// OneOff means that no position is saved, and so nothing is backfilled.
 	OneOff bool
 	// HasSteps says that the user's own steps stand between the shape and the sink.
@@ -56,6 +61,9 @@ type Read struct {
 	Lanes             int
 	Window, Heartbeat time.Duration
 	Rewind, AcceptGap bool
+	// Staleness is how old a backfill's rows may be, and DataBoost has Data Boost read its large tables.
+	Staleness time.Duration
+	DataBoost bool
 	// LaunchedAt is Spanner's clock at the launch, if the launcher asked. It is the "now" of a first start.
 	LaunchedAt time.Time
 }
@@ -84,7 +92,10 @@ func (j Job) Name() string { return j.Sink.Job }
 func (j Job) IsMirror() bool { return j.Sink.Layout.Mode == documents.Mirror }
 
 // Backfills reports whether the job reads tables as well as the stream.
-func (j Job) Backfills() bool { return j.IsMirror() && !j.NoBackfill && !j.OneOff }
+func (j Job) Backfills() bool { return j.MayCopy() && !j.NoBackfill }
+
+// MayCopy reports whether a plan may have the job copy a table. Without a backfill a copy only updates stored rows.
+func (j Job) MayCopy() bool { return (j.IsMirror() || j.Snapshot) && !j.OneOff }
 
 // Validate reports the first setting that cannot be right. It makes no request.
 func (r Read) Validate() error {
@@ -96,6 +107,8 @@ func (r Read) Validate() error {
 			partitions.MinWindow, partitions.MaxWindow, r.Window)
 	case r.Heartbeat < minHeartbeat || r.Heartbeat > maxHeartbeat:
 		return fmt.Errorf("the heartbeat must be between %v and %v, not %v", minHeartbeat, maxHeartbeat, r.Heartbeat)
+	case r.Staleness < 0 || r.Staleness > maxStaleness:
+		return fmt.Errorf("a backfill's staleness must be between 0s and %v, not %v", maxStaleness, r.Staleness)
 	case !r.End.IsZero() && r.End.Before(r.Start):
 		return fmt.Errorf("the end, %s, is before the start, %s",
 			terminal.FormatTime(r.End), terminal.FormatTime(r.Start))
@@ -138,6 +151,10 @@ func (j Job) Validate() error {
 		return errors.New("only a mirror with a saved position is audited")
 	case j.RewriteLog && (j.IsMirror() || j.OneOff):
 		return errors.New("only a log with a saved position is rewritten on request: a mirror always is")
+	case (j.Read.Staleness != 0 || j.Read.DataBoost) && !j.MayCopy():
+		return errors.New("stale reads and Data Boost are for a backfill or a snapshot, and the job has neither")
+	case j.Snapshot && (j.IsMirror() || j.OneOff):
+		return errors.New("only a log with a saved position starts with a snapshot: a mirror has its backfill")
 	}
-	return cmp.Or(j.Read.Validate(), j.Target.Validate(), j.Sink.Validate(), j.Shape.Validate())
+	return cmp.Or(j.Read.Validate(), j.Target.Validate(), j.Sink.Validate(), j.Shape.Validate(), j.validateTables())
 }

@@ -17,6 +17,8 @@ type stored struct {
 	Shape      documents.Shape  `json:"Shape"`
 	NoBackfill bool             `json:"NoBackfill,omitempty"`
 	HasSteps   bool             `json:"HasSteps,omitempty"`
+	Snapshot   bool             `json:"Snapshot,omitempty"`
+	MaskKeyID  string           `json:"MaskKeyID,omitempty"`
 }
 
 // Stored is the job's [documents.Position.Settings]. Two runs that store the same documents have the same.
@@ -29,8 +31,31 @@ func (j Job) Stored() string {
 	layout.Collection = layout.CollectionFor("{database}/{stream}", "{table}")
 	layout.TTL.Lifetime = cmp.Or(layout.TTL.Lifetime, documents.Forever)
 	layout.TTL.Pattern = cmp.Or(layout.TTL.Pattern, documents.PatternExpireAt)
-	text, _ := json.Marshal(stored{layout, j.Shape.Canonical(), j.NoBackfill, j.HasSteps}) // plain data
+	if layout.Tables = canonicalTables(layout.Tables); layout.Dates == documents.DatesAsText {
+		layout.Dates = ""
+	}
+	s := stored{layout, j.Shape.Canonical(), j.NoBackfill, j.HasSteps, j.Snapshot, j.MaskKeyID}
+	text, _ := json.Marshal(s) // plain data
 	return string(text)
+}
+
+// canonicalTables has one spelling for names that ignore letter case. It leaves out indexes, which shape no document.
+func canonicalTables(tables map[string]documents.Table) map[string]documents.Table {
+	canonical := map[string]documents.Table{}
+	for name, t := range tables {
+		masks, embed := map[string]documents.Mask{}, map[string]string{}
+		for column, mask := range t.Mask {
+			masks[strings.ToLower(column)] = mask
+		}
+		for field, child := range t.Embed {
+			embed[field] = strings.ToLower(child)
+		}
+		t.Mask, t.Embed, t.Indexes, t.KeepFields = masks, embed, nil, slices.Sorted(slices.Values(t.KeepFields))
+		if t.Where+t.Collection != "" || len(t.Compute)+len(masks)+len(embed)+len(t.KeepFields) > 0 {
+			canonical[strings.ToLower(name)] = t
+		}
+	}
+	return canonical
 }
 
 // As returns the job with the name and the settings of the one that saved a position. Of a position in format 1, which
@@ -46,6 +71,7 @@ func (j Job) As(p documents.Position) (Job, error) {
 		return j, fmt.Errorf("the settings saved with job %q are damaged: %w", p.Job, err)
 	}
 	j.Sink.Layout, j.Shape, j.NoBackfill, j.HasSteps = s.Layout, s.Shape, s.NoBackfill, s.HasSteps
+	j.Snapshot, j.MaskKeyID = s.Snapshot, s.MaskKeyID
 	return j, nil
 }
 

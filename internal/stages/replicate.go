@@ -14,7 +14,7 @@ func Replicate(s beam.Scope, job settings.Job, steps []settings.Step) (letters [
 	s = s.Scope(beamcompat.ScopePrefix + "Replicate")
 	store := func(s beam.Scope, changes beam.PCollection) beam.PCollection {
 		// Always a step, so that a new shape is a compatible update of a running job.
-		changes = Reshape(s, job.Shape, changes)
+		changes = Reshape(s, job, changes)
 		for _, step := range steps {
 			changes = step(s.Scope("Step"), changes)
 		}
@@ -24,7 +24,7 @@ func Replicate(s beam.Scope, job settings.Job, steps []settings.Step) (letters [
 	}
 	var backfillErr error
 	build := func(stream *Stream) (done []beam.PCollection) {
-		if job.IsMirror() && !job.OneOff {
+		if job.MayCopy() {
 			backfillErr = backfillWithProgress(s.Scope("Backfill"), stream, store)
 		}
 		for lane, records := range stream.Lanes() {

@@ -28,7 +28,8 @@ const ItemsField = "items"
 
 // RowDocument returns the document that spanbeam's mirror makes of a whole row.
 func RowDocument(change changestreams.Change) bson.Raw {
-	row := bsondoc.RowOf(&change, false)
+	row := bsondoc.RowOf(&change, bsondoc.Style{})
+	row.ID = bsondoc.RowID(change.RowKey)
 	document, _ := row.Document()
 	return document
 }

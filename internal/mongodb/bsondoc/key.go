@@ -22,7 +22,7 @@ func RowID(key changestreams.Row) bsoncore.Value {
 func LogKeys(keys changestreams.Row) bson.Raw { return appendLogKeys(nil, keys) }
 
 func appendLogKeys(dst []byte, keys changestreams.Row) []byte {
-	return appendColumns(dst, keys.SortedByName(), styleExactTimes)
+	return appendColumns(dst, keys.SortedByName(), styleLogKeys)
 }
 
 // KeyOf undoes RowID, and gives the key in the order of columns. It reports

@@ -1,6 +1,8 @@
 package bsondoc
 
 import (
+	"slices"
+	"strconv"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -25,6 +27,7 @@ const (
 	fieldCaptureType    = "captureType"
 	fieldNew            = "new"
 	fieldOld            = "old"
+	fieldMasked         = "masked"
 )
 
 // logOverhead is about the size of a log document with no columns.
@@ -44,7 +47,7 @@ func (s Stamp) appendTo(dst []byte) []byte {
 }
 
 // LogDocument returns the log document of a change. Its first field is _id.
-func LogDocument(c *changestreams.Change, stamp Stamp, exactTimestamps bool) bson.Raw {
+func LogDocument(c *changestreams.Change, stamp Stamp, values Style) bson.Raw {
 	start, dst := bsoncore.ReserveLength(make([]byte, 0, logOverhead+sizeHint(c.Keys, c.New, c.Old)))
 	id := c.ID.Bytes()
 	dst = bsoncore.AppendBinaryElement(dst, FieldID, bson.TypeBinaryGeneric, id[:])
@@ -58,7 +61,6 @@ func LogDocument(c *changestreams.Change, stamp Stamp, exactTimestamps bool) bso
 	dst = bsoncore.AppendInt64Element(dst, fieldModIndex, c.ModIndex)
 	dst = bsoncore.AppendStringElement(dst, fieldCaptureType, string(c.CaptureType))
 	dst = bsoncore.AppendInt64Element(dst, "recordsInTransaction", c.RecordsInTransaction)
-	values := valueStyle(exactTimestamps)
 	dst = appendLogKeys(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, FieldKeys), c.Keys)
 	dst = appendColumns(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, fieldNew), c.New, values)
 	dst = appendColumns(bsoncore.AppendHeader(dst, bsoncore.TypeEmbeddedDocument, fieldOld), c.Old, values)
@@ -67,7 +69,30 @@ func LogDocument(c *changestreams.Change, stamp Stamp, exactTimestamps bool) bso
 	if c.Snapshot {
 		dst = bsoncore.AppendBooleanElement(dst, fieldSnapshot, true)
 	}
-	return EndDocument(stamp.appendTo(dst), start)
+	return EndDocument(stamp.appendTo(appendMasked(dst, maskedColumns(c))), start)
+}
+
+func maskedColumns(c *changestreams.Change) (names []string) {
+	for _, row := range [...]changestreams.Row{c.Keys, c.New, c.Old} {
+		for i := range row {
+			if row[i].Value.IsMasked() && !slices.Contains(names, row[i].Name) {
+				names = append(names, row[i].Name)
+			}
+		}
+	}
+	return names
+}
+
+// appendMasked records which columns are masked, since nothing in a value tells.
+func appendMasked(dst []byte, columns []string) []byte {
+	if len(columns) == 0 {
+		return dst
+	}
+	start, dst := bsoncore.AppendArrayElementStart(dst, fieldMasked)
+	for i, name := range columns {
+		dst = bsoncore.AppendStringElement(dst, strconv.Itoa(i), name)
+	}
+	return EndDocument(dst, start)
 }
 
 // FirstLogID is below the _id of every change committed at t or later, and above all others.

@@ -2,8 +2,8 @@ package bsondoc
 
 import "slices"
 
-// Merge returns what x and y say together, under x's id. It keeps the newest
-// of each part, so neither order nor repetition can matter; and an image or a
+// Merge returns what x and y say together, with x's id and embedded rows. It keeps
+// the newest of each part, so neither order nor repetition can matter; and an image or a
 // delete drops every older column, because it raises the base.
 func Merge(x, y *Row) Row {
 	merged := *x
@@ -35,6 +35,18 @@ func Merge(x, y *Row) Row {
 			return lost.version.isZero() || written != nil && !lost.version.After(written.version)
 		})
 	return merged
+}
+
+// Take merges another state of the row into r.
+func (r *Row) Take(other *Row) {
+	if !r.IsBlank() {
+		*r = Merge(r, other)
+		return
+	}
+	// MongoDB takes 1 and 1.0 for one id, and refuses to change it.
+	id, arrays := r.ID, r.arrays
+	*r = *other
+	r.ID, r.arrays = id, arrays
 }
 
 func mergeFields(xs, ys []field, xBase, yBase Version) []field {

@@ -42,7 +42,8 @@ func fold(t *rapid.T, rows []Row) (Row, bson.Raw) {
 
 func rowsOf(changes []cs.Change) (rows []Row) {
 	for _, c := range changes {
-		row := RowOf(&c, false)
+		row := RowOf(&c, Style{})
+		row.ID = RowID(c.RowKey)
 		row.ExpireAt = time.UnixMilli(c.CommitTimestamp.UnixMicro() % 1000)
 		rows = append(rows, row)
 	}

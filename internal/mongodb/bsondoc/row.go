@@ -29,6 +29,9 @@ type Row struct {
 	// What dead-lettered changes would have written, while nothing as new has taken its place.
 	lostBase   Version
 	lostFields []field
+
+	// arrays are the rows of the tables that are embedded in this one, in order of name.
+	arrays []array
 }
 
 type field struct {
@@ -50,9 +53,9 @@ func find(fields []field, name string) *field {
 	return &fields[i]
 }
 
-// RowOf returns a change as a Row that never expires.
-func RowOf(c *changestreams.Change, exactTimestamps bool) Row {
-	row := Row{ID: RowID(c.RowKey), latest: VersionOf(c)}
+// RowOf returns a change as a Row that never expires, and has no ID yet.
+func RowOf(c *changestreams.Change, s Style) Row {
+	row := Row{latest: VersionOf(c)}
 	values := c.New
 	var valueVersion Version
 	switch {
@@ -65,7 +68,7 @@ func RowOf(c *changestreams.Change, exactTimestamps bool) Row {
 	}
 	row.fields = make([]field, 0, len(c.Keys)+len(values))
 	buffer := make([]byte, 0, sizeHint(c.Keys, values))
-	add := func(columns changestreams.Row, s style, version Version) {
+	add := func(columns changestreams.Row, s Style, version Version) {
 		for i := range columns {
 			if columns[i].Value.IsAbsent() {
 				continue
@@ -79,16 +82,14 @@ func RowOf(c *changestreams.Change, exactTimestamps bool) Row {
 		}
 	}
 	// Every change carries the key, so its fields need no version.
-	add(c.Keys, styleExactTimes, Version{})
-	add(values, valueStyle(exactTimestamps), valueVersion)
+	add(c.Keys, Style{ExactTimestamps: true, Dates: s.Dates}, Version{})
+	add(values, s, valueVersion)
 	slices.SortFunc(row.fields, byName)
 	return row
 }
 
-// Tombstone returns the delete, at that version, of the row with this id.
-func Tombstone(id bsoncore.Value, version Version) Row {
-	return Row{ID: id, latest: version, base: version}
-}
+// Tombstone returns a delete at that version.
+func Tombstone(version Version) Row { return Row{latest: version, base: version} }
 
 // Lost returns the mark that r could not be stored. It holds none of r's values,
 // and hides the row until all that r would have written is there or superseded.
@@ -107,7 +108,7 @@ func (r *Row) Whole() bool { return r.live && !r.hasLost() }
 
 func (r *Row) hasLost() bool { return !r.lostBase.isZero() || len(r.lostFields) > 0 }
 
-// Size is at least the length of the row's document.
+// Size is at least the length of the row's document, without what is embedded in it.
 func (r *Row) Size() int {
 	const overhead, perVersion = 320, len(Version{}) + 8
 	size := overhead + len(r.ID.Data)
@@ -145,7 +146,10 @@ func (r *Row) CountFrom(since Version) {
 }
 
 // DropValues leaves only the version of a row that has expired, which keeps an older change from bringing it back.
-func (r *Row) DropValues() { r.base, r.live, r.fields = r.latest, false, nil }
+func (r *Row) DropValues() { r.base, r.live, r.fields, r.arrays = r.latest, false, nil, nil }
+
+// Forget makes the row one of which nothing is known. The rows that are embedded in it stay.
+func (r *Row) Forget() { *r = Row{ID: r.ID, arrays: r.arrays} }
 
 // Hide hides the row until a whole image or a delete newer than version arrives.
 func (r *Row) Hide(version Version) {

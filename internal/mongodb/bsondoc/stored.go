@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
@@ -17,25 +18,50 @@ const (
 	syncLost    = "lost"
 	syncSince   = "t"
 	syncRewrite = "r"
+	// syncArrays has the states of embedded rows. A document that has it also has syncDigest, a hash of all its state.
+	syncArrays = "e"
+	syncDigest = "h"
+	// The state of an embedded row also has its key, when its tombstone goes, and its fields if they are not shown.
+	syncKey     = "k"
+	syncPurgeAt = "p"
+	syncHidden  = "d"
 
 	PathLatest = FieldSync + "." + syncLatest
 	PathLive   = FieldSync + "." + syncLive
 	PathSince  = FieldSync + "." + syncSince
 	PathFields = FieldSync + "." + syncFields
 	PathLost   = FieldSync + "." + syncLost
+	PathDigest = FieldSync + "." + syncDigest
 )
 
 // Document returns the row as it is stored, and the part of it that is the value of _sync.
 func (r *Row) Document() (document, sync bson.Raw) {
-	start, dst := bsoncore.ReserveLength(make([]byte, 0, r.Size()))
-	dst = bsoncore.AppendValueElement(dst, FieldID, r.ID)
-	for i := range r.fields {
-		dst = bsoncore.AppendValueElement(dst, r.fields[i].name, r.fields[i].value)
-	}
+	start, dst := bsoncore.ReserveLength(make([]byte, 0, r.familySize()))
+	dst = r.appendFields(bsoncore.AppendValueElement(dst, FieldID, r.ID))
 	dst = Stamp{FieldExpireAt, r.ExpireAt}.appendTo(dst)
 	dst = Stamp{FieldPurgeAt, r.PurgeAt}.appendTo(dst)
 
 	syncStart, dst := beginDocument(dst, FieldSync)
+	// A document that lacks one of its embedded rows is hidden like one that lacks a column.
+	dst = r.appendState(dst, r.lacksRows())
+	if len(r.arrays) > 0 {
+		dst = bsoncore.AppendInt64Element(dst, syncDigest, int64(xxhash.Sum64(dst[syncStart+4:])))
+	}
+	dst = EndDocument(EndDocument(dst, syncStart), start)
+	return dst, dst[syncStart : len(dst)-1]
+}
+
+func (r *Row) appendFields(dst []byte) []byte {
+	for i := range r.fields {
+		dst = bsoncore.AppendValueElement(dst, r.fields[i].name, r.fields[i].value)
+	}
+	for i := range r.arrays {
+		dst = r.arrays[i].appendShown(dst)
+	}
+	return dst
+}
+
+func (r *Row) appendState(dst []byte, hide bool) []byte {
 	dst = r.base.appendTo(r.latest.appendTo(dst, syncLatest), syncBase)
 	if !r.base.isZero() {
 		dst = bsoncore.AppendBooleanElement(dst, syncLive, r.live)
@@ -44,13 +70,19 @@ func (r *Row) Document() (document, sync bson.Raw) {
 	if r.rewrite != 0 {
 		dst = bsoncore.AppendInt64Element(dst, syncRewrite, r.rewrite)
 	}
-	if r.hasLost() {
-		var lostStart int32
-		lostStart, dst = beginDocument(dst, syncLost)
-		dst = EndDocument(appendFieldVersions(r.lostBase.appendTo(dst, syncBase), r.lostFields), lostStart)
+	var start int32
+	if hide || r.hasLost() {
+		start, dst = beginDocument(dst, syncLost)
+		dst = EndDocument(appendFieldVersions(r.lostBase.appendTo(dst, syncBase), r.lostFields), start)
 	}
-	dst = EndDocument(EndDocument(dst, syncStart), start)
-	return dst, dst[syncStart : len(dst)-1]
+	if len(r.arrays) > 0 {
+		start, dst = beginDocument(dst, syncArrays)
+		for i := range r.arrays {
+			dst = r.arrays[i].appendStates(dst)
+		}
+		dst = EndDocument(dst, start)
+	}
+	return dst
 }
 
 func appendFieldVersions(dst []byte, fields []field) []byte {
@@ -107,6 +139,12 @@ func (r *Row) readSync(sync []byte) bool {
 			r.since, ok = versionFrom(value)
 		case syncRewrite:
 			r.rewrite, ok = value.Int64OK()
+		case syncArrays:
+			ok = value.Type == bsoncore.TypeEmbeddedDocument && r.readArrays(value.Data)
+		case syncPurgeAt:
+			r.PurgeAt, ok = value.TimeOK()
+		case syncDigest, syncKey, syncHidden:
+			ok = true
 		case syncLive:
 			r.live, ok = value.BooleanOK()
 		case syncFields:

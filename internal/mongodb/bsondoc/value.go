@@ -15,22 +15,20 @@ import (
 // exactTimeLayout has a fixed width, so that text order is time order.
 const exactTimeLayout = "2006-01-02T15:04:05.000000000Z"
 
-// style says which values are kept as text because a BSON type would blur them.
-type style int
-
-const (
-	styleDates style = iota
-	styleExactTimes
-	// styleID also keeps NUMERIC as text, so that one key has one spelling in bytes.
-	styleID
-)
-
-func valueStyle(exactTimestamps bool) style {
-	if exactTimestamps {
-		return styleExactTimes
-	}
-	return styleDates
+// Style says how the values are stored for which there is a choice.
+type Style struct {
+	// ExactTimestamps keeps a TIMESTAMP as text, since a BSON date would blur it.
+	ExactTimestamps bool
+	// Dates makes a DATE a BSON date.
+	Dates bool
+	// isID keeps NUMERIC as text, so that one key has one spelling in bytes.
+	isID bool
 }
+
+var (
+	styleLogKeys = Style{ExactTimestamps: true}
+	styleID      = Style{ExactTimestamps: true, isID: true}
+)
 
 // ExactTime returns t to the nanosecond, as text that sorts in time order.
 func ExactTime(t time.Time) string { return t.UTC().Format(exactTimeLayout) }
@@ -53,14 +51,14 @@ func EndDocument(dst []byte, start int32) []byte {
 	return bsoncore.UpdateLength(dst, start, int32(len(dst))-start)
 }
 
-func appendElement(dst []byte, name string, v changestreams.Value, s style) []byte {
+func appendElement(dst []byte, name string, v changestreams.Value, s Style) []byte {
 	typeAt, dst := beginElement(dst, name)
 	dst, kind := appendValue(dst, v, s)
 	dst[typeAt] = byte(kind)
 	return dst
 }
 
-func appendColumns(dst []byte, row changestreams.Row, s style) []byte {
+func appendColumns(dst []byte, row changestreams.Row, s Style) []byte {
 	start, dst := bsoncore.ReserveLength(dst)
 	for i := range row {
 		if !row[i].Value.IsAbsent() {
@@ -71,7 +69,7 @@ func appendColumns(dst []byte, row changestreams.Row, s style) []byte {
 }
 
 // appendValue cannot fail: what does not parse as its type is kept as it was sent.
-func appendValue(dst []byte, v changestreams.Value, s style) ([]byte, bsoncore.Type) {
+func appendValue(dst []byte, v changestreams.Value, s Style) ([]byte, bsoncore.Type) {
 	if v.IsNull() || v.IsAbsent() {
 		return dst, bsoncore.TypeNull
 	}
@@ -81,10 +79,16 @@ func appendValue(dst []byte, v changestreams.Value, s style) ([]byte, bsoncore.T
 	return bsoncore.AppendString(dst, v.Text), bsoncore.TypeString
 }
 
-func appendTyped(dst []byte, v changestreams.Value, s style) ([]byte, bsoncore.Type, bool) {
+func appendTyped(dst []byte, v changestreams.Value, s Style) ([]byte, bsoncore.Type, bool) {
 	switch v.Type {
-	case changestreams.TypeString, changestreams.TypeDate:
+	case changestreams.TypeString, changestreams.TypeMasked:
 		return nil, 0, false
+	case changestreams.TypeDate:
+		if !s.Dates {
+			return nil, 0, false
+		}
+		date, err := v.Date()
+		return bsoncore.AppendDateTime(dst, date.In(time.UTC).UnixMilli()), bsoncore.TypeDateTime, err == nil
 	case changestreams.TypeInt64, changestreams.TypeEnum:
 		i, err := strconv.ParseInt(v.Text, 10, 64)
 		return bsoncore.AppendInt64(dst, i), bsoncore.TypeInt64, err == nil
@@ -103,17 +107,17 @@ func appendTyped(dst []byte, v changestreams.Value, s style) ([]byte, bsoncore.T
 		return bsoncore.AppendBinary(dst, bson.TypeBinaryUUID, id[:]), bsoncore.TypeBinary, err == nil
 	case changestreams.TypeNumeric:
 		dst, exact := appendDecimal(dst, v.Text)
-		return dst, bsoncore.TypeDecimal128, exact && s != styleID
+		return dst, bsoncore.TypeDecimal128, exact && !s.isID
 	case changestreams.TypeTimestamp:
 		t, err := v.Time()
-		if s == styleDates {
+		if !s.ExactTimestamps {
 			return bsoncore.AppendDateTime(dst, t.UnixMilli()), bsoncore.TypeDateTime, err == nil
 		}
 		return bsoncore.AppendString(dst, ExactTime(t)), bsoncore.TypeString, err == nil
 	case changestreams.TypeJSON:
 		return appendJSON(dst, v.Text)
 	}
-	if s == styleID || v.Form != changestreams.FormLiteral {
+	if s.isID || v.Form != changestreams.FormLiteral {
 		return nil, 0, false
 	}
 	if _, isArray := v.Type.Element(); isArray {
@@ -125,7 +129,7 @@ func appendTyped(dst []byte, v changestreams.Value, s style) ([]byte, bsoncore.T
 // binaryHeader is the length and the subtype.
 const binaryHeader = 5
 
-func appendArray(dst []byte, v changestreams.Value, s style) ([]byte, bsoncore.Type, bool) {
+func appendArray(dst []byte, v changestreams.Value, s Style) ([]byte, bsoncore.Type, bool) {
 	elements, err := v.Elements()
 	start, dst := bsoncore.ReserveLength(dst)
 	for i, element := range elements {

@@ -29,7 +29,7 @@ func decimal(text string) bson.Decimal128 {
 	return d
 }
 
-func encoded(v cs.Value, s style) bson.RawValue {
+func encoded(v cs.Value, s Style) bson.RawValue {
 	data, kind := appendValue(nil, v, s)
 	return bson.RawValue{Type: bson.Type(kind), Value: data}
 }
@@ -86,12 +86,12 @@ func TestValues(t *testing.T) {
 		{sent(cs.TypeBytes, cs.FormString, "!!"), "!!"},
 	} {
 		kind, data, err := bson.MarshalValue(test.want)
-		if got, want := encoded(test.value, styleDates), (bson.RawValue{Type: kind, Value: data}); err != nil ||
+		if got, want := encoded(test.value, Style{}), (bson.RawValue{Type: kind, Value: data}); err != nil ||
 			!got.Equal(want) {
 			t.Errorf("%s %s = %s, want %s (%v)", test.value.Type, test.value, got, want, err)
 		}
 	}
-	if got := encoded(cs.Timestamp(moment), styleExactTimes).StringValue(); got != "2027-03-04T05:06:07.123456000Z" {
+	if got := encoded(cs.Timestamp(moment), styleLogKeys).StringValue(); got != "2027-03-04T05:06:07.123456000Z" {
 		t.Errorf("exact timestamp = %s", got)
 	}
 }
@@ -99,7 +99,7 @@ func TestValues(t *testing.T) {
 func TestShortDecimalsAgreeWithTheDriver(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.StringMatching(`-?[1-9][0-9]{0,11}(\.[0-9]{1,9})?|0\.[0-9]{1,9}`).Draw(t, "number")
-		if got := encoded(cs.Numeric(text), styleDates).Decimal128(); got != decimal(text) {
+		if got := encoded(cs.Numeric(text), Style{}).Decimal128(); got != decimal(text) {
 			t.Fatalf("%s became %s", text, got)
 		}
 	})
@@ -159,7 +159,8 @@ func TestABackfilledRowIsTheStreamedRow(t *testing.T) {
 	a, b, x, y := cs.Col("A", cs.Int64(1)), cs.Col("B", cs.Timestamp(moment)), cs.Col("X", cs.String("x")),
 		cs.Col("Y", cs.Bool(true))
 	columns := func(c cs.Change) []byte {
-		row := RowOf(&c, false)
+		row := RowOf(&c, Style{})
+		row.ID = RowID(c.RowKey)
 		document, sync := row.Document()
 		return document[4 : len(document)-len(sync)-1]
 	}

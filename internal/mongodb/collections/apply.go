@@ -155,10 +155,7 @@ func (m *Manager) listMade(ctx context.Context, plans []plan) (listed map[string
 // complete gives a claimed collection its other indexes and its view.
 func (m *Manager) complete(ctx context.Context, p plan) error {
 	name := p.spec.Name
-	missing := slices.DeleteFunc(slices.Clone(p.spec.Indexes), func(model mongo.IndexModel) bool {
-		return slices.ContainsFunc(p.found.Indexes, func(i Index) bool { return i.hasKeys(model.Keys.(bson.D)) })
-	})
-	if len(missing) > 0 {
+	if missing := p.missingIndexes(); len(missing) > 0 {
 		if _, err := m.db.Collection(name).Indexes().CreateMany(ctx, missing); err != nil {
 			return fmt.Errorf("creating an index of %s: %w", name, err)
 		}
@@ -169,12 +166,24 @@ func (m *Manager) complete(ctx context.Context, p plan) error {
 	return nil
 }
 
+func (p plan) missingIndexes() []mongo.IndexModel {
+	return slices.DeleteFunc(slices.Clone(p.spec.Indexes), func(model mongo.IndexModel) bool {
+		return slices.ContainsFunc(p.found.Indexes, func(i Index) bool { return i.hasKeys(model.Keys.(bson.D)) })
+	})
+}
+
+// hidesSync reports whether a view is a mirror's of format 1, whose last stage keeps any sort from using an index.
+func (l Listed) hidesSync() bool {
+	stages := l.Options.Pipeline
+	return len(stages) == 2 && stages[1].Lookup("$unset").String() == `["_sync","purgeAt"]`
+}
+
 func (m *Manager) ensureView(ctx context.Context, p plan) error {
 	view := p.spec.Name + documents.LiveSuffix
 	if p.found.view != nil {
 		// A view is stale if it outlived a collection of another kind, or holds an earlier created-at lifetime.
 		outlived := !p.found.Exists() && (p.found.record == nil || p.found.record.Kind != p.spec.Kind)
-		stale := outlived || p.ttl.setsIndex() && p.spec.TTLField == bsondoc.FieldCreatedAt
+		stale := outlived || p.found.view.hidesSync() || p.ttl.setsIndex() && p.spec.TTLField == bsondoc.FieldCreatedAt
 		if !stale {
 			return nil
 		}

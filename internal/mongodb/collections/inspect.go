@@ -24,6 +24,7 @@ type Listed struct {
 	Options struct {
 		Capped    bool
 		ViewOn    string `bson:"viewOn"`
+		Pipeline  []bson.Raw
 		Collation struct{ Locale string }
 	}
 }

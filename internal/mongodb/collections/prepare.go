@@ -126,7 +126,7 @@ func (m *Manager) Prepare(ctx context.Context, spec Spec) error {
 	return m.prepare(ctx, []Spec{spec}, func(int) {})
 }
 
-// lookAgain reports whether a collection still has its TTL index. Its last listing may be nil.
+// lookAgain reports whether a collection still has its indexes. Its last listing may be nil.
 func (m *Manager) lookAgain(ctx context.Context, spec Spec, last *Listed) (inOrder bool, err error) {
 	var p plan
 	err = m.db.RetryLong(ctx, func(ctx context.Context) (err error) {
@@ -143,7 +143,7 @@ func (m *Manager) lookAgain(ctx context.Context, spec Spec, last *Listed) (inOrd
 		}
 		return err
 	})
-	if err != nil || p.ttl.create {
+	if err != nil || p.ttl.create || len(p.missingIndexes()) > 0 {
 		return false, err
 	}
 	m.ready.Store(spec.key(), readiness{time.Now(), p.found.collection})

@@ -58,6 +58,7 @@ type payload struct {
 	TransactionTag       string                    `bson:"transactionTag"`
 	SystemTransaction    bool                      `bson:"systemTransaction"`
 	Snapshot             bool                      `bson:"snapshot"`
+	Failure              string                    `bson:"failure,omitempty"`
 	Keys                 []storedColumn            `bson:"keys"`
 	New                  []storedColumn            `bson:"new"`
 	Old                  []storedColumn            `bson:"old"`
@@ -74,6 +75,7 @@ func encodeLetter(letter DeadLetter) (head letterHead, pieces []letterPiece, err
 		CaptureType: c.CaptureType, RecordsInTransaction: c.RecordsInTransaction,
 		TransactionTag: c.TransactionTag, SystemTransaction: c.SystemTransaction, Snapshot: c.Snapshot,
 		Keys: storedRow(c.Keys), New: storedRow(c.New), Old: storedRow(c.Old), Document: letter.Document,
+		Failure: c.Failure,
 	})
 	sink, sinkErr := json.Marshal(letter.Sink)
 	if err := cmp.Or(err, sinkErr); err != nil {
@@ -102,7 +104,7 @@ func decodeLetter(head letterHead, encoded []byte) (DeadLetter, error) {
 		CommitTimestamp: time.Time(p.CommitTimestamp), TransactionID: p.TransactionID, RecordSequence: p.RecordSequence,
 		ModIndex: p.ModIndex, CaptureType: p.CaptureType, RecordsInTransaction: p.RecordsInTransaction,
 		TransactionTag: p.TransactionTag, SystemTransaction: p.SystemTransaction, Snapshot: p.Snapshot,
-		Keys: loadedRow(p.Keys), New: loadedRow(p.New), Old: loadedRow(p.Old),
+		Keys: loadedRow(p.Keys), New: loadedRow(p.New), Old: loadedRow(p.Old), Failure: p.Failure,
 	}
 	return letter, err
 }

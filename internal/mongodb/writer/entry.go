@@ -32,6 +32,8 @@ type entry struct {
 	// A form's encode sets either document or row.
 	document bson.Raw
 	row      *bsondoc.Row
+	// path leads from the document with the row's ID to the row, if that is embedded.
+	path []bsondoc.Step
 	// key is set where entries can share an _id.
 	key  string
 	size int
@@ -41,7 +43,7 @@ type entry struct {
 	sparesForeign bool
 	// isReplay is set on a dead letter that is tried again.
 	isReplay bool
-	// edit is set, and row has only the id, if the entry changes whatever row is stored.
+	// edit is set, and row has only the id, if the entry changes whatever document is stored.
 	edit func(*bsondoc.Row)
 
 	outcome outcome

@@ -8,6 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
 	"github.com/spanbeam/spanbeam/internal/reconcile"
@@ -37,10 +38,10 @@ func (s *Sink) saveDeadLetters(ctx context.Context, to *destination, refused []*
 // letterOf returns a rejected entry's dead letter, which expires when its document would have.
 func (s *Sink) letterOf(e *entry) state.DeadLetter {
 	letter := state.DeadLetter{DeadLetter: e.deadLetter(), Sink: s.job.Sink}
-	if e.row != nil {
+	if e.row != nil && e.path == nil {
 		letter.ExpireAt = e.row.ExpireAt
 	} else {
-		letter.ExpireAt, _ = e.table.TTL.Expiry(e.change)
+		letter.ExpireAt, _ = e.table.Root().TTL.Expiry(e.change)
 	}
 	return letter
 }
@@ -61,7 +62,7 @@ func (s *Sink) Letters(records []reconcile.Table) Letters {
 }
 
 // entryOf returns a letter as the job would write it today, or nil if the job no longer wants it.
-func (l Letters) entryOf(letter state.DeadLetter) *entry {
+func (l Letters) entryOf(ctx context.Context, letter state.DeadLetter) (e *entry, err error) {
 	c, record := letter.Change, l.records[letter.Change.Table]
 	if letter.Document == nil {
 		var kept bool
@@ -70,26 +71,52 @@ func (l Letters) entryOf(letter state.DeadLetter) *entry {
 		copied := record.Copy != nil && record.Copy.Done && record.Copy.Policy.Complete() &&
 			c.CommitTimestamp.Before(record.Copy.Since())
 		if !kept || l.sink.job.IsMirror() && (copied || record.Applied.State == reconcile.Dropped) {
-			return nil
+			return nil, nil
+		}
+		if c, err = l.mask(ctx, record, c); err != nil {
+			return nil, err
 		}
 	}
 	schema := record.Schema()
 	schema.Name = c.Table
-	e := &entry{table: l.sink.table(c.Source, schema), change: c, own: letter.Document, isReplay: true}
+	t, err := l.sink.tableOf(ctx, c.Source, schema)
+	if err != nil {
+		return nil, err
+	}
+	e = &entry{table: t, change: c, own: letter.Document, isReplay: true}
 	l.sink.encode(e)
-	return e
+	return e, nil
+}
+
+// mask masks what was stored before its column had a mask. It needs the mask key only then.
+func (l Letters) mask(ctx context.Context, record reconcile.Table, c changestreams.Change) (changestreams.Change, error) {
+	wanted, applied := l.sink.job.Sink.Layout.Table(c.Table), record.Applied
+	for _, column := range slices.Concat(applied.Keys, applied.Values, applied.Former) {
+		isPlain := func(v changestreams.Value) bool { return !v.IsAbsent() && !v.IsNull() && !v.IsMasked() }
+		kind := wanted.MaskOf(column.Name)
+		if kind == "" || !isPlain(c.Get(column.Field)) && !isPlain(c.Old.Get(column.Field)) {
+			continue
+		}
+		mask, err := l.sink.job.Mask(ctx, kind)
+		if err != nil {
+			return c, err
+		}
+		c = c.Mask(column.Field, mask)
+	}
+	return c, nil
 }
 
 // replay writes letters again, and returns how many are now stored or no longer wanted. Those it deletes.
 func (l Letters) replay(ctx context.Context, letters []state.DeadLetter) (done int, err error) {
 	s, entries := l.sink, make([]*entry, len(letters))
 	for i, letter := range letters {
-		e := l.entryOf(letter)
+		e, err := l.entryOf(ctx, letter)
 		if e != nil {
 			// The collection is the running job's to change.
-			if err := s.Collections.Accept(ctx, e.table.to.spec); err != nil {
-				return 0, err
-			}
+			err = s.Collections.Accept(ctx, e.table.to.spec)
+		}
+		if err != nil {
+			return 0, err
 		}
 		// Past the horizon, the tombstone that would stop the letter may be gone.
 		if e != nil && e.row != nil && time.Since(letter.StoredAt) > e.table.Horizon {
@@ -123,8 +150,10 @@ func (l Letters) delete(ctx context.Context, ids ...string) (err error) {
 
 // Rewrite stores a letter again in the job's present shape and with its present expiry.
 func (l Letters) Rewrite(ctx context.Context, letter state.DeadLetter) error {
-	e := l.entryOf(letter)
-	if e == nil {
+	e, err := l.entryOf(ctx, letter)
+	if err != nil {
+		return err
+	} else if e == nil {
 		return l.deleteIfMirror(ctx, letter)
 	}
 	e.reason = letter.Reason
@@ -132,7 +161,7 @@ func (l Letters) Rewrite(ctx context.Context, letter state.DeadLetter) error {
 	if !l.records[letter.Change.Table].Rewrite.Restamp {
 		again[0].ExpireAt = letter.ExpireAt
 	}
-	err := l.sink.db.Retry(ctx, func(ctx context.Context) error {
+	err = l.sink.db.Retry(ctx, func(ctx context.Context) error {
 		return state.Of(l.sink.db).SaveDeadLetters(ctx, again)
 	})
 	if err != nil || again[0].ID == letter.ID {
@@ -151,8 +180,10 @@ func (l Letters) deleteIfMirror(ctx context.Context, letter state.DeadLetter) er
 
 // Prune deletes a mirror's letter if it has nothing left to tell: its row has been replaced or deleted since.
 func (l Letters) Prune(ctx context.Context, letter state.DeadLetter) error {
-	e := l.entryOf(letter)
-	if e == nil {
+	e, err := l.entryOf(ctx, letter)
+	if err != nil || e != nil && e.row == nil {
+		return err
+	} else if e == nil {
 		return l.deleteIfMirror(ctx, letter)
 	}
 	for document, err := range l.sink.db.FindByID(ctx, e.table.to.spec.Name, []bsoncore.Value{e.row.ID}, nil) {
@@ -160,9 +191,9 @@ func (l Letters) Prune(ctx context.Context, letter state.DeadLetter) error {
 			return err
 		}
 		stored, _ := bsondoc.ParseRow(document)
-		merged := bsondoc.Merge(&stored, e.row)
 		_, before := stored.Document()
-		if _, after := merged.Document(); bytes.Equal(before, after) {
+		stored.At(e.path).Take(e.row)
+		if _, after := stored.Document(); bytes.Equal(before, after) {
 			return l.delete(ctx, letter.ID)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/mirror"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 	"github.com/spanbeam/spanbeam/internal/mongodb/collections"
@@ -19,7 +20,7 @@ import (
 // logForm inserts a document for each change. Its _id comes from the change, so a repeat is skipped.
 type logForm struct{ settings.Sink }
 
-func (f logForm) collection(name string, _ *table) collections.Spec {
+func (f logForm) collection(name string, _ *mirror.Table) collections.Spec {
 	ttl := f.Layout.TTL
 	spec := collections.Spec{
 		Name: name, Kind: "log",
@@ -48,8 +49,11 @@ func stampOf(ttl documents.TTL, c *changestreams.Change) bsondoc.Stamp {
 	return bsondoc.Stamp{}
 }
 
-func (f logForm) encode(e *entry) {
-	e.document = bsondoc.LogDocument(&e.change, stampOf(e.table.TTL, &e.change), f.Layout.ExactTimestamps)
+func (logForm) encode(e *entry) {
+	if mirror.HasPolicy(&e.change) {
+		e.change.TransactionTag = ""
+	}
+	e.document = bsondoc.LogDocument(&e.change, stampOf(e.table.TTL, &e.change), e.table.Style)
 	e.size = len(e.document)
 }
 

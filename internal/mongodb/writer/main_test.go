@@ -129,6 +129,8 @@ func (f *fixture) writer(sink settings.Sink) *Writer {
 	return w
 }
 
+func jobOf(sink settings.Sink) settings.Job { return settings.Job{Sink: sink} }
+
 func addAll(ctx context.Context, w *Writer, changes ...cs.Change) error {
 	for _, c := range changes {
 		if err := w.Add(ctx, c); err != nil {
@@ -164,10 +166,17 @@ func (f *fixture) check(sink settings.Sink, names ...string) error {
 	return s.Collections.Check(f.ctx, s.Specs(source, tables(names...)))
 }
 
+// all leaves our own fields out of what a view shows.
 func (f *fixture) all(collection string) []bson.M {
 	f.t.Helper()
 	all, err := mongodb.FindAll[bson.M](f.ctx, f.db.Collection(collection), bson.D{})
 	testenv.Check(f.t, err)
+	if strings.HasSuffix(collection, documents.LiveSuffix) {
+		for _, document := range all {
+			delete(document, "_sync")
+			delete(document, "purgeAt")
+		}
+	}
 	return all
 }
 
@@ -197,7 +206,7 @@ func (f *fixture) letters() (letters []state.DeadLetter) {
 
 func (f *fixture) replayed() [2]int {
 	f.t.Helper()
-	replayed, failed, err := Replay(f.ctx, f.db, "")
+	replayed, failed, err := Replay(f.ctx, f.db, settings.Job{})
 	testenv.Check(f.t, err)
 	return [2]int{replayed, failed}
 }

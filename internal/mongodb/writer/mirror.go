@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/mirror"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 	"github.com/spanbeam/spanbeam/internal/mongodb/collections"
@@ -21,12 +21,12 @@ import (
 // mirrorForm keeps a document for each row, and merges each change into it.
 type mirrorForm struct{ settings.Sink }
 
-func (f mirrorForm) collection(name string, t *table) collections.Spec {
+func (f mirrorForm) collection(name string, t *mirror.Table) collections.Spec {
 	spec := collections.Spec{
-		Name: name, Kind: "mirror", Table: t.name, TTLField: bsondoc.FieldPurgeAt,
+		Name: name, Kind: "mirror", Table: t.Name, TTLField: bsondoc.FieldPurgeAt,
 		View: func(documents.TTL) mongo.Pipeline {
-			ours := []string{bsondoc.FieldSync, bsondoc.FieldPurgeAt}
-			return mongo.Pipeline{mongodb.Field("$match", liveRows()), mongodb.Field("$unset", ours)}
+			// A stage that removed our own fields would keep a sort from using any index.
+			return mongo.Pipeline{mongodb.Field("$match", documents.Live())}
 		},
 	}
 	if t.KeepsExpiredVersions() {
@@ -38,23 +38,27 @@ func (f mirrorForm) collection(name string, t *table) collections.Spec {
 	return spec
 }
 
-// liveRows leaves out tombstones, and rows that are incomplete, expired or hidden.
-func liveRows() bson.D {
-	notHidden := mongodb.Field(bsondoc.PathLost, mongodb.Field("$exists", false))
-	return slices.Concat(mongodb.Field(bsondoc.PathLive, true), notHidden, documents.NotExpired(documents.TTL{}))
+func (mirrorForm) encode(e *entry) {
+	address, fits := e.table.AddressOf(e.change.RowKey)
+	if fits {
+		e.setRow(address, e.table.RowOf(&e.change, time.Now()))
+	} else {
+		e.reject("its key does not begin with that of the table that it is embedded in, as they are today")
+	}
 }
 
-func (mirrorForm) encode(e *entry) { e.setRow(e.table.RowOf(&e.change, time.Now())) }
-
-func (e *entry) setRow(row bsondoc.Row) {
-	e.row, e.key, e.size = &row, bsondoc.MatchKey(row.ID), row.Size()
+func (e *entry) setRow(address bsondoc.Address, row bsondoc.Row) {
+	row.ID = address.ID
+	e.row, e.path, e.key, e.size = &row, address.Path, bsondoc.MatchKey(row.ID), row.Size()
 }
 
 func (mirrorForm) store(ctx context.Context, to *destination, entries []*entry) error {
-	if len(entries) == 0 || !entries[0].table.TTL.Expires() {
+	expires := func(e *entry) bool { return e.table.TTL.Expires() }
+	if !slices.ContainsFunc(entries, expires) {
 		return to.mergeRows(ctx, entries, time.Time{})
 	}
-	first := slices.MinFunc(entries, func(a, b *entry) int {
+	expiring := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !expires(e) })
+	first := slices.MinFunc(expiring, func(a, b *entry) int {
 		return a.row.Since().Time().Compare(b.row.Since().Time())
 	})
 	if err := to.lowerOldestCommit(ctx, first.row.Since().Time()); err != nil {
@@ -85,11 +89,14 @@ func (to *destination) lowerOldestCommit(ctx context.Context, commit time.Time) 
 
 // afterDeadLetters hides the letters' rows, so that readers do not see what they should have replaced.
 func (mirrorForm) afterDeadLetters(ctx context.Context, to *destination, refused []*entry) error {
-	markers := make([]*entry, len(refused))
-	for i, e := range refused {
-		markers[i] = &entry{table: e.table, isHideMarker: true}
-		markers[i].setRow(e.row.Lost())
-		markers[i].row.PurgeAt = e.table.HorizonAfter(e.change.CommitTimestamp, time.Now())
+	var markers []*entry
+	for _, e := range refused {
+		if e.row != nil {
+			marker := &entry{table: e.table, isHideMarker: true}
+			marker.setRow(bsondoc.Address{ID: e.row.ID, Path: e.path}, e.row.Lost())
+			marker.row.PurgeAt = e.table.HorizonAfter(e.change.CommitTimestamp, time.Now())
+			markers = append(markers, marker)
+		}
 	}
 	if err := to.mergeRows(ctx, markers, time.Time{}); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/mirror"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 	"github.com/spanbeam/spanbeam/internal/mongodb/collections"
@@ -16,7 +17,7 @@ import (
 // see the collection as the table, and the top-level fields as columns.
 type ownForm struct{ logForm }
 
-func (f ownForm) collection(name string, t *table) collections.Spec {
+func (f ownForm) collection(name string, t *mirror.Table) collections.Spec {
 	spec := f.logForm.collection(name, t)
 	spec.Kind = "documents"
 	return spec

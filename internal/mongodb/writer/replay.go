@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"strings"
 	"time"
 
+	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
 	"github.com/spanbeam/spanbeam/internal/reconcile"
@@ -16,18 +18,21 @@ import (
 const replayBatch = 64
 
 // Replay writes dead letters again, each under its job's present settings, and deletes those that are now stored
-// or no longer wanted. With no ids it takes all of the job's, and with no name all there are.
-func Replay(ctx context.Context, db *mongodb.Database, job string, ids ...string) (done, refused int, err error) {
+// or no longer wanted. With no ids it takes all of the job's, and with no name all there are. Of the given job it uses
+// only the name, the source and the mask key.
+func Replay(
+	ctx context.Context, db *mongodb.Database, given settings.Job, ids ...string,
+) (done, refused int, err error) {
 	var batch []state.DeadLetter
 	flush := func() error {
-		count, err := replay(ctx, db, batch)
+		count, err := replay(ctx, db, given, batch)
 		if err == nil {
 			done, refused, batch = done+count, refused+len(batch)-count, nil
 		}
 		return err
 	}
 	began := time.Now()
-	for letter, err := range state.Of(db).DeadLetters(ctx, job, ids...) {
+	for letter, err := range state.Of(db).DeadLetters(ctx, given.Name(), ids...) {
 		if letter.Document != nil {
 			letter.Sink.OwnCollection = letter.Collection
 		}
@@ -50,8 +55,12 @@ func Replay(ctx context.Context, db *mongodb.Database, job string, ids ...string
 }
 
 // replay takes letters that share a sink. One that saves no position has no other settings than those.
-func replay(ctx context.Context, db *mongodb.Database, letters []state.DeadLetter) (int, error) {
-	job := settings.Job{Sink: letters[0].Sink}
+func replay(ctx context.Context, db *mongodb.Database, given settings.Job, letters []state.DeadLetter) (int, error) {
+	job := settings.Job{Sink: letters[0].Sink, MaskKey: given.MaskKey, Process: given.Process, Interactive: true}
+	if source := given.Read.Source; source.Database != "" && source.Stream != "" &&
+		strings.EqualFold(string(changestreams.NewSource(source.Database, source.Stream)), string(letters[0].Change.Source)) {
+		job.Read.Source = source
+	}
 	if err := job.Sink.Validate(); err != nil {
 		return 0, fmt.Errorf("dead letter %s: %w", letters[0].ID, err)
 	}

@@ -6,10 +6,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/spanbeam/spanbeam/changestreams"
@@ -18,7 +23,6 @@ import (
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/collections"
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
-	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/retry"
 	"github.com/spanbeam/spanbeam/internal/settings"
 )
@@ -26,7 +30,7 @@ import (
 // form is one way of storing. All three are right in any order and with repeats.
 type form interface {
 	// collection says what the named collection must be like to take a table's documents.
-	collection(name string, t *table) collections.Spec
+	collection(name string, t *mirror.Table) collections.Spec
 	// encode makes an entry ready to be sent, or rejects it.
 	encode(e *entry)
 	// store sends pending entries until each is written, repeated or rejected. After an error, it may be called again
@@ -48,13 +52,19 @@ type Sink struct {
 	Collections *collections.Manager
 
 	schemas      schemas
-	destinations sync.Map // [3]string{collection, table of a mirror, source} -> *destination
+	reads        *semaphore.Weighted // of readBudget
+	destinations sync.Map            // [3]string{collection, table of a mirror, source} -> *destination
 }
 
 // destination is a collection that a sink writes to.
 type destination struct {
+	sink *Sink
 	db   *mongodb.Database
 	spec collections.Spec
+	// rowsAreNew and rowsAreNewer say which guesses a mirror makes. They start unset.
+	rowsAreNew, rowsAreNewer atomic.Bool
+	// rowBytes is the mean size of the documents that were read last, or 0.
+	rowBytes atomic.Int64
 	// noRepeatsSeen spares a log the look-up of ids. It starts unset, since a run often starts with a replay.
 	noRepeatsSeen atomic.Bool
 	// oldestCommit is, in nanoseconds, the oldest commit that a mirror's record has been told of. Zero is none.
@@ -63,15 +73,16 @@ type destination struct {
 
 // table is how a sink stores the changes of one table.
 type table struct {
-	name string
-	// Table has the TTL with only the rules that can match this table.
 	mirror.Table
 	to *destination
 }
 
 // NewSink returns a sink that writes to db, which it closes with itself.
 func NewSink(db *mongodb.Database, job settings.Job) *Sink {
-	s := &Sink{db: db, job: job, Collections: collections.NewManager(db), schemas: schemas{job: job}}
+	s := &Sink{
+		db: db, job: job, Collections: collections.NewManager(db),
+		schemas: schemas{job: job, db: db}, reads: semaphore.NewWeighted(readBudget),
+	}
 	switch config := job.Sink; {
 	case config.OwnCollection != "":
 		s.form = ownForm{logForm{config}}
@@ -108,12 +119,17 @@ func (s *Sink) Close() { s.db.Close() }
 // table returns how a table is stored. Its schema may be the zero one but for the name, if it is not known.
 func (s *Sink) table(source changestreams.Source, schema changestreams.Table) *table {
 	layout := s.job.Sink.Layout
-	ttl := layout.TTL.For(cmp.Or(s.job.Sink.OwnCollection, schema.Name), nil)
-	if len(schema.Keys)+len(schema.Values) > 0 {
-		ttl = reconcile.TTLOf(s.job, schema)
+	known := s.schemas.current().kept
+	t := &table{Table: mirror.NewTable(s.job, known, schema)}
+	root := t.Root()
+	spec := s.form.collection(cmp.Or(s.job.Sink.OwnCollection, layout.CollectionFor(source, root.Name)), root)
+	if len(layout.Table(root.Name).Indexes) > 0 {
+		// A start has refused a wrong index. One whose column is gone since is not made.
+		indexes, _ := layout.IndexesOf(s.job.Shape, slices.Collect(maps.Values(known)), root.Name)
+		for _, keys := range indexes {
+			spec.Indexes = append(spec.Indexes, mongo.IndexModel{Keys: keys})
+		}
 	}
-	t := &table{name: schema.Name, Table: mirror.NewTable(layout, ttl)}
-	spec := s.form.collection(cmp.Or(s.job.Sink.OwnCollection, layout.CollectionFor(source, schema.Name)), t)
 	spec.Owner = state.Owner{Job: s.job.Name(), Source: source, Keeps: s.job.Sink.Keeps}
 	spec.TTL, spec.ChangeTTL = layout.TTL, s.job.Sink.ChangeTTL
 	spec.Rewrites = spec.Table == "" && source != "" && (spec.ChangeTTL || s.job.RewriteLog)
@@ -122,15 +138,28 @@ func (s *Sink) table(source changestreams.Source, schema changestreams.Table) *t
 	}
 	// Two tables must not share a mirror's collection, so each is checked for itself.
 	key := [3]string{spec.Name, spec.Table, string(source)}
-	shared, _ := s.destinations.LoadOrStore(key, &destination{db: s.db, spec: spec})
+	shared, _ := s.destinations.LoadOrStore(key, &destination{sink: s, db: s.db, spec: spec})
 	t.to = shared.(*destination)
 	return t
 }
 
-// tableOf is table, with the schema looked up if the job needs it.
-func (s *Sink) tableOf(ctx context.Context, source changestreams.Source, name string) (*table, error) {
-	schema, err := s.schemas.of(ctx, name)
+// tableOf is table, with whatever schemas the job needs looked up.
+func (s *Sink) tableOf(ctx context.Context, source changestreams.Source, schema changestreams.Table) (*table, error) {
+	err := s.schemas.load(ctx, schema.Name)
+	if len(schema.Keys)+len(schema.Values) == 0 && s.schemas.needed(schema.Name) {
+		name := schema.Name
+		schema = s.schemas.current().kept.Get(name)
+		schema.Name = name
+	}
 	return s.table(source, schema), err
+}
+
+// Mirrored returns how a mirror keeps a table.
+func (s *Sink) Mirrored(
+	ctx context.Context, source changestreams.Source, schema changestreams.Table,
+) (*mirror.Table, error) {
+	t, err := s.tableOf(ctx, source, schema)
+	return &t.Table, err
 }
 
 // Specs returns what the collections of these tables must be like.
@@ -166,26 +195,32 @@ func (s *Sink) pace(ctx context.Context, writes int) error {
 
 func (s *Sink) encode(e *entry) {
 	s.form.encode(e)
-	if e.size > mongodb.MaxDocumentBytes {
+	if e.change.Failure != "" {
+		e.reject(e.change.Failure)
+	} else if e.size > mongodb.MaxDocumentBytes {
 		e.reject(mongodb.ReasonTooLarge)
 	}
 }
 
+// collectionsAtOnce is how many of a batch's collections are written at a time.
+const collectionsAtOnce = 64
+
 // send settles every entry of a batch, waiting out any outage. Those that are rejected become dead letters.
 func (s *Sink) send(ctx context.Context, batch []*entry) error {
+	sends, ctx := errgroup.WithContext(ctx)
+	sends.SetLimit(collectionsAtOnce)
 	for _, entries := range groupBy(batch, func(e *entry) *destination { return e.table.to }) {
 		to := entries[0].table.to
-		err := s.withCollection(ctx, to, func(ctx context.Context) error {
-			if err := s.form.store(ctx, to, withOutcome(entries, pending)); err != nil {
-				return err
-			}
-			return s.saveDeadLetters(ctx, to, withOutcome(entries, rejected))
+		sends.Go(func() error {
+			return s.withCollection(ctx, to, func(ctx context.Context) error {
+				if err := s.form.store(ctx, to, withOutcome(entries, pending)); err != nil {
+					return err
+				}
+				return s.saveDeadLetters(ctx, to, withOutcome(entries, rejected))
+			})
 		})
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	return sends.Wait()
 }
 
 // withCollection prepares a collection, and repeats a write to it until that succeeds or fails for good.

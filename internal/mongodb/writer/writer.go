@@ -104,7 +104,7 @@ func (w *Writer) AddDocument(ctx context.Context, document bson.Raw, since time.
 func (w *Writer) enqueue(ctx context.Context, e *entry) error {
 	id := tableID{e.change.Source, e.change.Table}
 	if w.tables[id] == nil {
-		t, err := w.sink.tableOf(ctx, id.source, id.table)
+		t, err := w.sink.tableOf(ctx, id.source, changestreams.Table{Name: id.table})
 		if err != nil {
 			return err
 		}
