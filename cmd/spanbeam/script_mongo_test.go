@@ -2,25 +2,19 @@ package main
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
@@ -80,21 +74,8 @@ func (s *script) ownServer(args ...string) {
 
 // securedServer starts one that wants a login, and makes $URI its administrator's, over TLS.
 func (s *script) securedServer() {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	s.Check(err)
-	own := &x509.Certificate{
-		Subject: pkix.Name{Organization: []string{"scripts"}}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IsCA: true,
-		BasicConstraintsValid: true,
-	}
-	signed, err := x509.CreateCertificate(rand.Reader, own, own, key.Public(), key)
-	s.Check(err)
-	private, err := x509.MarshalECPrivateKey(key)
-	s.Check(err)
-	certificate, memberKey := s.MkAbs("server.pem"), s.MkAbs("member.key")
-	s.Check(os.WriteFile(certificate, slices.Concat(
-		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}),
-		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private})), 0o600))
+	own, certificate, memberKey := testenv.NewCertificate(), s.MkAbs("server.pem"), s.MkAbs("member.key")
+	s.Check(os.WriteFile(certificate, slices.Concat(own.PEM, own.KeyPEM), 0o600))
 	s.Check(os.WriteFile(memberKey, []byte(rand.Text()), 0o600))
 	// Package mongod starts a server in plain text, so TLS is required only afterwards.
 	s.ownServer("--keyFile", memberKey, "--tlsMode", "preferTLS", "--tlsCertificateKeyFile", certificate, "--tlsCAFile",

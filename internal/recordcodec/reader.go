@@ -53,7 +53,7 @@ func (r *Reader) Change(offset int, change *changestreams.Change) (end int, err 
 		ModType: changestreams.ModType(head.text()), CaptureType: changestreams.CaptureType(head.text()),
 		ID:              changestreams.ChangeID{CommitNanos: in.fixed(), HashHigh: in.fixed(), HashLow: in.fixed()},
 		CommitTimestamp: in.time(),
-		TransactionID:   in.text(), RecordSequence: in.text(), TransactionTag: in.text(),
+		TransactionID:   in.text(), RecordSequence: in.text(), TransactionTag: in.text(), Failure: in.text(),
 		ModIndex: in.signed(), RecordsInTransaction: in.signed(), SystemTransaction: in.flag(), Snapshot: in.flag(),
 	}
 	keysAreRowKey := in.flag()

@@ -74,7 +74,7 @@ func (w *Writer) Change(c *changestreams.Change) (offset int) {
 	b = w.share(appendTexts(b, string(c.Source), c.Table, string(c.ModType), string(c.CaptureType)), part)
 	b = appendFixed(appendFixed(appendFixed(b, c.ID.CommitNanos), c.ID.HashHigh), c.ID.HashLow)
 	b = appendTime(b, c.CommitTimestamp)
-	b = appendTexts(b, c.TransactionID, c.RecordSequence, c.TransactionTag)
+	b = appendTexts(b, c.TransactionID, c.RecordSequence, c.TransactionTag, c.Failure)
 	b = binary.AppendVarint(binary.AppendVarint(b, c.ModIndex), c.RecordsInTransaction)
 	rowKey, keysAreRowKey := c.RowKey, slices.Equal(c.RowKey, c.Keys)
 	if keysAreRowKey {

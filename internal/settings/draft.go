@@ -59,6 +59,7 @@ func (d *Draft) Finish() Job {
 	job.Read.Source.JobName = cmp.Or(job.Read.Source.JobName, job.Name())
 	d.Local.credentials = job.Read.Source.Credentials()
 	job.Process = hold(d.Local)
+	job.Process.Telemetry().Name = job.Name()
 	return job
 }
 

@@ -136,13 +136,12 @@ func (b *bundleWriter) afterAdd(ctx context.Context, err error, emit letterEmitt
 
 func (b *bundleWriter) report(ctx context.Context) {
 	counts := b.writer.TakeCounts()
-	b.metrics.Written.Add(ctx, counts.Written)
-	b.metrics.Repeated.Add(ctx, counts.Repeated)
-	b.metrics.DeadLettered.Add(ctx, counts.DeadLettered)
-	if counts.MaxLatency > 0 {
-		b.metrics.CommitToStored.Observe(ctx, counts.MinLatency)
-		b.metrics.CommitToStored.Observe(ctx, counts.MaxLatency)
+	for table, outcomes := range counts.ByTable {
+		b.metrics.Written.AddFor(ctx, table, outcomes.Written)
+		b.metrics.Repeated.AddFor(ctx, table, outcomes.Repeated)
+		b.metrics.DeadLettered.AddFor(ctx, table, outcomes.DeadLettered)
 	}
+	b.metrics.CommitToStored.ObserveAll(ctx, &counts.Latencies)
 }
 
 func (b *bundleWriter) emitLetters(emit letterEmitter) {

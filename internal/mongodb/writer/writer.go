@@ -22,14 +22,6 @@ const (
 
 var errClosed = errors.New("the MongoDB writer is closed")
 
-// Counts is what a Writer has had acknowledged.
-type Counts struct {
-	// Repeated counts changes that were already stored, or superseded.
-	Written, Repeated, DeadLettered int64
-	// The latencies run from commit to acknowledgement. They are zero if no streamed change was written.
-	MinLatency, MaxLatency time.Duration
-}
-
 // Writer stores changes in batches, in the background. It is for one
 // goroutine. After a lasting failure every call returns that error.
 type Writer struct {
@@ -245,27 +237,11 @@ func (w *Writer) acknowledge(q *queue, batch []*entry) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, e := range batch {
-		switch e.outcome {
-		case rejected:
-			w.counts.DeadLettered++
+		w.counts.add(e, now)
+		if e.outcome == rejected {
 			w.letters = append(w.letters, e.deadLetter())
-		case repeated:
-			w.counts.Repeated++
-		default:
-			w.counts.Written++
-			if !e.change.Snapshot && e.own == nil {
-				w.counts.observe(now.Sub(e.change.CommitTimestamp))
-			}
 		}
 	}
 	q.acked += int64(len(batch))
 	w.changed.Broadcast()
-}
-
-func (c *Counts) observe(latency time.Duration) {
-	latency = max(latency, 1) // clocks differ, and zero means none
-	if c.MinLatency == 0 || latency < c.MinLatency {
-		c.MinLatency = latency
-	}
-	c.MaxLatency = max(c.MaxLatency, latency)
 }

@@ -40,7 +40,8 @@ func TestARedeliveryChangesNothing(t *testing.T) {
 	testenv.Check(t, addAll(f.ctx, w, changes[0], change(cs.Delete, 2, 9000), change(cs.Delete, 2, 9000)))
 	counts := w.TakeCounts()
 	equal(t, [2]int64{counts.Written, counts.Repeated}, [2]int64{2, 2})
-	if counts.MinLatency <= 0 || counts.MaxLatency < counts.MinLatency || w.TakeCounts() != (Counts{}) {
+	equal(t, counts.ByTable, map[string]*Outcomes{"T": {Written: 2, Repeated: 2}})
+	if counts.Latencies.Count != 2 || counts.Latencies.Least <= 0 || w.TakeCounts().Outcomes != (Outcomes{}) {
 		t.Errorf("counts: %+v", counts)
 	}
 }
