@@ -112,7 +112,8 @@ func (fn *savePositionFn) ProcessElement(ctx context.Context, commit passedCommi
 		pending.Run.Reached = later(pending.Run.Reached, previous.Position.Time)
 	}
 	pending.Position.Previous = pending.Run.Reached
-	if err := fn.save(ctx, pending); err != nil {
+	err := saveUnlessStopped(ctx, fn.Job, func(ctx context.Context) error { return fn.save(ctx, pending) })
+	if err != nil {
 		return beamcompat.Failure(fmt.Errorf("saving the position of job %q: %w", pending.Position.Job, err))
 	}
 	return nil
