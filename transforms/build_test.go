@@ -50,6 +50,22 @@ func (timerFn) ProcessElement(state.Provider, timers.Provider, int, changestream
 func (timerFn) OnTimer(state.Provider, timers.Provider, int, timers.Context, func(changestreams.Change)) {
 }
 
+type finishingFn struct{}
+
+func (finishingFn) ProcessElement(changestreams.Change, func(changestreams.Change)) {}
+func (finishingFn) FinishBundle(func(changestreams.Change))                         {}
+
+type statefulFn[State state.PipelineState] struct{ Kept State }
+
+func (statefulFn[State]) ProcessElement(state.Provider, int, changestreams.Change, func(changestreams.Change)) {
+}
+
+func withState[State state.PipelineState](kept State) func(beam.Scope, beam.PCollection) beam.PCollection {
+	return func(s beam.Scope, changes beam.PCollection) beam.PCollection {
+		return beam.ParDo(s, statefulFn[State]{kept}, beam.AddFixedKey(s, changes))
+	}
+}
+
 func countGroup(int, func(*changestreams.Change) bool) int { return 0 }
 
 func TestStepsThatAPositionCouldOvertakeAreRefused(t *testing.T) {
@@ -78,6 +94,17 @@ func TestStepsThatAPositionCouldOvertakeAreRefused(t *testing.T) {
 		"new event times, shuffled": {func(s beam.Scope, c beam.PCollection) beam.PCollection {
 			return beam.Reshuffle(s, beam.ParDo(s, postpone, c))
 		}, "postpone sets event times"},
+		"emitted at a bundle's end": {func(s beam.Scope, c beam.PCollection) beam.PCollection {
+			return beam.ParDo(s, finishingFn{}, c)
+		}, ""},
+		"emitted at a bundle's end, then grouped": {func(s beam.Scope, c beam.PCollection) beam.PCollection {
+			return grouped(window.NewFixedWindows(time.Minute))(s, beam.ParDo(s, finishingFn{}, c))
+		}, "finishingFn can emit in FinishBundle"},
+		"the last change in state": {withState(state.MakeValueState[changestreams.Change]("last")), ""},
+		"ids in state":             {withState(state.MakeSetState[changestreams.ChangeID]("seen")), ""},
+		"a bag in state":           {withState(state.MakeBagState[string]("batch")), "can hold a batch"},
+		"a slice in state":         {withState(state.MakeValueState[struct{ IDs []string }]("batch")), "can hold a batch"},
+		"a map in state":           {withState(state.MakeMapState[int, changestreams.Change]("all")), "can hold a batch"},
 		"timers": {func(s beam.Scope, c beam.PCollection) beam.PCollection {
 			return beam.ParDo(s, timerFn{state.MakeValueState[int]("seen"), timers.InEventTime("later")},
 				beam.AddFixedKey(s, c))
