@@ -11,7 +11,9 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
+	"github.com/spanbeam/spanbeam/internal/beamcompat/runners"
 	"github.com/spanbeam/spanbeam/internal/controller"
+	"github.com/spanbeam/spanbeam/internal/secrets"
 	"github.com/spanbeam/spanbeam/internal/settings"
 	"github.com/spanbeam/spanbeam/internal/stages"
 	"github.com/spanbeam/spanbeam/internal/telemetry"
@@ -91,16 +93,11 @@ const stalledAfter = time.Minute
 // prepare does all that can fail before a runner is involved, and returns the rest.
 func (j Job) prepare(ctx context.Context, job settings.Job, steps []settings.Step) (run func() error, err error) {
 	runner, metrics := j.runner(), job.Process.Telemetry()
-	if !j.SkipChecks {
-		findings := controller.Check(ctx, job)
-		if err := controller.FirstFailure(findings); err != nil {
-			return nil, j.locate(err)
-		}
-		for _, finding := range findings {
-			if finding.Warning != "" {
-				metrics.Log.Warn(finding.Warning)
-			}
-		}
+	if err := refusalBy(runner, job); err != nil {
+		return nil, err
+	}
+	if err := j.checkAtLaunch(ctx, job); err != nil {
+		return nil, err
 	}
 	p, s := beam.NewPipelineWithRoot()
 	_, err = stages.Replicate(s, job, steps)
@@ -124,6 +121,45 @@ func (j Job) prepare(ctx context.Context, job settings.Job, steps []settings.Ste
 		metrics.Log.Info("submitting to "+runner.Name, "job", job.Name(), "lanes", job.Read.Lanes)
 		return Run(ctx, runner.Name, p)
 	}, err
+}
+
+// refusalBy returns what the runner cannot do of a job.
+func refusalBy(runner runners.Runner, job settings.Job) error {
+	if err := beamcompat.CheckPrismLanes(job.Read.Lanes); err != nil && runner.Name == runners.Prism {
+		return &SettingError{Key: "lanes", Err: err}
+	}
+	const needsStart = "%s acts as a job starts, and an update in place is no start: drain the job, and run it again"
+	switch {
+	case runner.Name != runners.Dataflow || runner.Flag("update") != "true":
+	case job.Read.Rewind:
+		return refuse(needsStart, "rewind")
+	case job.Read.AcceptGap:
+		return refuse(needsStart, "accept-gap")
+	}
+	return nil
+}
+
+func (j Job) checkAtLaunch(ctx context.Context, job settings.Job) error {
+	log, uri := job.Process.Telemetry().Log, job.Target.URI
+	if !j.SkipChecks {
+		findings := controller.Check(ctx, job)
+		if err := controller.FirstFailure(findings); err != nil {
+			return j.locate(err)
+		}
+		for _, finding := range findings {
+			if finding.Warning != "" {
+				log.Warn(finding.Warning)
+			}
+		}
+		if !j.IsLocal() {
+			uri, _ = secrets.Resolve(ctx, uri) // as the check has just done
+		}
+	}
+	if option := j.runner().UnstagedFile(uri); option != "" {
+		log.Warn("the MongoDB URI names a file in " + option + ", and Dataflow's workers get only the program: " +
+			"unless their image has that file, put it in one and give --sdk_container_image")
+	}
+	return nil
 }
 
 // Wait returns when the job has ended.

@@ -14,7 +14,10 @@ import (
 	"github.com/spanbeam/spanbeam/internal/stages"
 )
 
-func init() { register.Function1x1(publicLink) }
+func init() {
+	register.Function1x1(publicLink)
+	beamcompat.RegisterJSON[PartitionLink]()
+}
 
 // Stream is a change stream being read.
 type Stream struct {

@@ -43,6 +43,9 @@ func run(_ context.Context, job pipelines.Job) error {
 	} else if err != nil {
 		return err
 	}
+	if !local && len(job.BeamFlags["async"])+len(job.BeamFlags["dry_run"])+len(job.BeamFlags["template_location"]) == 0 {
+		log.Info("following the job: an interrupt leaves it running, and --async does not wait")
+	}
 	hideStatus := screen.showStatus(running)
 	err = running.Wait()
 	hideStatus()

@@ -45,7 +45,7 @@ func translateForDataflow(ctx context.Context, runner string, p *beam.Pipeline) 
 	staging := beamValue("staging_location")
 	translated, err := dataflowlib.Translate(ctx, model, &dataflowlib.JobOptions{
 		Name: jobopts.GetJobName(), Streaming: !graph.Bounded(nodes), Options: beam.PipelineOptions.Export(),
-		Worker:  *jobopts.WorkerBinary,
+		Worker: *jobopts.WorkerBinary, NumWorkers: flag.Lookup("num_workers").Value.(flag.Getter).Get().(int64),
 		Project: beamValue("project"), Region: beamValue("region"), TemplateLocation: beamValue("template_location"),
 	}, staging+"/worker", staging+"/model", "hash")
 	if err != nil {

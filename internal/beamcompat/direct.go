@@ -6,16 +6,12 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/metrics"
-	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 )
 
 // The direct runner has no state, timers or watermarks. It runs a whole pipeline as one fused bundle, one transform
 // after another.
 
-func init() {
-	Register[routeFn]()
-	register.Function1x1(passOn)
-}
+func init() { Register[routeFn]() }
 
 // OnDirectRunner reports whether a DoFn with this context is run by the direct runner.
 func OnDirectRunner(ctx context.Context) bool { return metrics.GetBundleID(ctx) == "direct" }
@@ -27,14 +23,6 @@ func LanesThatRun(ctx context.Context, lanes int) int {
 	}
 	return lanes
 }
-
-// InOrder returns two copies of col. The direct runner finishes the steps on the first before it starts on the second,
-// in whatever order they were added.
-func InOrder(s beam.Scope, col beam.PCollection) (first, second beam.PCollection) {
-	return beam.ParDo(s, passOn, col), col
-}
-
-func passOn(element []byte) []byte { return element }
 
 // flushers has the flush of each sink that is in the middle of a bundle, with the bundle's metrics store to tell it by.
 var flushers sync.Map // *func(context.Context) error -> *metrics.Store

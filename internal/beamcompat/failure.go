@@ -2,7 +2,10 @@ package beamcompat
 
 import (
 	"errors"
+	"fmt"
+	"path"
 	"regexp"
+	"runtime"
 	"strings"
 
 	"github.com/spanbeam/spanbeam/documents"
@@ -46,6 +49,34 @@ func Failure(err error) error {
 		return nil
 	}
 	return failure{err}
+}
+
+// StepFailure takes what a DoFn has recovered from its emitter, which is how the failure of a fused step arrives.
+// Unless that is marked already, it is marked with what the step was given.
+func StepFailure(recovered any, given string) error {
+	text := fmt.Sprint(recovered)
+	if marked.MatchString(text) {
+		panic(recovered)
+	}
+	if parts := failedDoFn.FindStringSubmatch(text); parts != nil {
+		return Failure(fmt.Errorf("the step %s failed on %s: %s", parts[1], given, parts[2]))
+	}
+	return Failure(fmt.Errorf("a step panicked at %s on %s: %s", panicSite(), given, text))
+}
+
+var failedDoFn = regexp.MustCompile(`(?s)^DoFn\[.*?Name: (?:\S*/)?(\S+)\] failed:\n(.*)`)
+
+// panicSite returns the file and line that raised the panic which is being recovered.
+func panicSite() string {
+	callers := make([]uintptr, 32)
+	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers)])
+	for isBelowPanic := false; ; {
+		frame, more := frames.Next()
+		if !more || isBelowPanic && !strings.HasPrefix(frame.Function, "runtime.") {
+			return fmt.Sprintf("%s:%d", path.Base(frame.File), frame.Line)
+		}
+		isBelowPanic = isBelowPanic || frame.Function == "runtime.gopanic"
+	}
 }
 
 // marked finds a failure, even in a report that the runner has quoted.

@@ -24,30 +24,36 @@ type Watermark struct{ milliseconds atomic.Int64 }
 func (w *Watermark) CurrentWatermark() time.Time { return time.UnixMilli(w.milliseconds.Load()) }
 
 // Splittable is the part of a splittable DoFn that Beam dictates, for one whose element is a []byte.
-// The DoFn adds CreateInitialRestriction, InitialWatermarkEstimatorState and ProcessElement.
+// The DoFn adds CreateInitialRestriction, InitialWatermarkEstimatorState, TruncateRestriction and ProcessElement.
 type Splittable struct {
 	// watermark is a field since the direct runner panics if ProcessElement takes one. There it stays nil.
 	watermark *Watermark
 	pause     time.Duration
 }
 
-// Run calls turn once, with a context that stop ends, and tells the runner whether any work is left.
-// The direct runner ignores a request to be called again, so there Run takes turns until the work is done.
+// Run calls turn once, for a lane of that run and with a context that stop ends. It tells the runner whether any work
+// is left. The direct runner ignores a request to be called again, so there Run takes turns until the work is done.
 func (fn *Splittable) Run(
-	ctx, stop context.Context, t *Tracker, turn func(context.Context) error,
+	ctx, stop context.Context, run string, t *Tracker, turn func(context.Context) error,
 ) (sdf.ProcessContinuation, error) {
 	direct := OnDirectRunner(ctx)
 	if fn.watermark == nil && !direct {
 		return sdf.StopProcessing(),
 			errors.New("this runner has no watermarks, and is not the direct runner as we know it")
 	}
+	if OnPrism(ctx) {
+		t.prism = beginPrismTurn(run)
+		defer t.prism.end()
+	}
 	joined, cancel := UntilStop(ctx, stop)
 	defer cancel()
 	var err error
 	for again := !t.IsDone(); again; again = direct && err == nil && !t.IsDone() && ctx.Err() == nil {
 		fn.pause = 0
-		if err = turn(joined); err == nil && direct {
+		// Flink would call again at once: its timers all fire as soon as a stage's input has ended.
+		if err = turn(joined); err == nil && (direct || OnFlink(ctx)) {
 			err = retry.Sleep(joined, fn.pause)
+			fn.pause = 0
 		}
 		if stop.Err() != nil && (err == nil || errors.Is(err, context.Canceled)) {
 			err = nil
@@ -58,6 +64,9 @@ func (fn *Splittable) Run(
 	err = cmp.Or(err, ctx.Err())
 	if err != nil || t.IsDone() {
 		return sdf.StopProcessing(), err
+	}
+	if t.prism != nil && t.prism.isBrief {
+		fn.pause = max(fn.pause, briefRest)
 	}
 	return sdf.ResumeProcessingIn(fn.pause), nil
 }
@@ -100,14 +109,6 @@ func (fn *Splittable) RestrictionSize(_ []byte, left Restriction) float64 { retu
 
 // CreateTracker implements a splittable DoFn.
 func (fn *Splittable) CreateTracker(left Restriction) *Tracker { return &Tracker{left: left} }
-
-// TruncateRestriction is called on a drain. What it cuts off lies beyond the saved position, so the next run reads it.
-func (fn *Splittable) TruncateRestriction(t *Tracker, _ []byte) Restriction {
-	if left := t.Current(); left.Bounded {
-		return left
-	}
-	return Restriction{Done: true, Bounded: true}
-}
 
 // CreateWatermarkEstimator implements a splittable DoFn.
 func (fn *Splittable) CreateWatermarkEstimator(milliseconds int64) *Watermark {

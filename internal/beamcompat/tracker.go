@@ -7,12 +7,9 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 )
 
-func init() {
-	beam.RegisterType(reflect.TypeFor[Restriction]())
-	beam.RegisterType(reflect.TypeFor[*Tracker]())
-}
+func init() { beam.RegisterType(reflect.TypeFor[*Tracker]()) }
 
-// Restriction is what is left of a lane or a backfill. Runners store it, so its fields must stay as they are.
+// Restriction is what is left of a lane or a backfill.
 type Restriction struct {
 	// State is a checkpoint that starts with its version. Empty is the beginning.
 	State   []byte
@@ -31,6 +28,8 @@ type Tracker struct {
 	left Restriction
 	// checkpoint is set while the reader's state is ahead of left.State.
 	checkpoint func() []byte
+	// prism is nil on other runners. Only the turn's own goroutine uses it.
+	prism *prismTurn
 }
 
 // Claim runs step, which moves the reader on without blocking and says whether

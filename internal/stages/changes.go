@@ -2,7 +2,7 @@ package stages
 
 import (
 	"context"
-	"reflect"
+	"fmt"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
@@ -11,12 +11,11 @@ import (
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
 	"github.com/spanbeam/spanbeam/internal/settings"
 	"github.com/spanbeam/spanbeam/internal/shaping"
+	"github.com/spanbeam/spanbeam/internal/terminal"
 )
 
 func init() {
-	beam.RegisterType(reflect.TypeFor[changestreams.DataChangeRecord]())
-	beam.RegisterType(reflect.TypeFor[changestreams.Change]())
-	register.Function2x0(splitRecord)
+	register.Function2x1(splitRecord)
 	beamcompat.RegisterHot(register.Function3x1,
 		func(fn *shapeFn) func(context.Context, changestreams.Change, func(changestreams.Change)) error {
 			return fn.ProcessElement
@@ -29,10 +28,24 @@ func Changes(s beam.Scope, records beam.PCollection) beam.PCollection {
 	return beam.ParDo(s.Scope(beamcompat.ScopePrefix+"Changes"), splitRecord, records)
 }
 
-func splitRecord(record changestreams.DataChangeRecord, emit func(changestreams.Change)) {
-	for i := range record.Mods {
-		emit(record.Change(i))
+func splitRecord(record changestreams.DataChangeRecord, emit func(changestreams.Change)) (err error) {
+	for i := 0; i < len(record.Mods) && err == nil; i++ {
+		change := record.Change(i)
+		err = emitNamed(&change, emit)
 	}
+	return err
+}
+
+// emitNamed names the change if a user's step fails on it. Behind a mask, that is by its masked key.
+func emitNamed(change *changestreams.Change, emit func(changestreams.Change)) (err error) {
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			err = beamcompat.StepFailure(recovered, fmt.Sprintf("the %s of %s %s at %s",
+				change.ModType, change.Table, change.Keys, terminal.FormatTime(change.CommitTimestamp)))
+		}
+	}()
+	emit(*change)
+	return nil
 }
 
 // Reshape applies a job's shape, filters, computed fields and masks to changes.
@@ -59,7 +72,7 @@ func (fn *shapeFn) ProcessElement(
 	if err != nil {
 		return beamcompat.Failure(err)
 	} else if kept {
-		emit(shaped)
+		return emitNamed(&shaped, emit)
 	}
 	return nil
 }

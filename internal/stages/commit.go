@@ -1,6 +1,7 @@
 package stages
 
 import (
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -16,7 +17,6 @@ import (
 )
 
 func init() {
-	beam.RegisterType(reflect.TypeFor[waitingCommits]())
 	register.Function2x0(discard)
 	beamcompat.Register[passFn]()
 	beamcompat.Register[awaitFn]()
@@ -140,6 +140,23 @@ func (w *waitingCommits) release(now time.Time, emit func(passedCommit)) {
 	})
 }
 
+// maxWaiting bounds the commits of a sequence that wait, as behind a long window. Each new one rewrites them all.
+const maxWaiting = 32
+
+// thin drops the commit that is closest to its neighbours once too many wait. A later one stands in for it.
+func (w *waitingCommits) thin() {
+	closest, least := 0, int64(math.MaxInt64)
+	for i := 1; i+1 < len(w.Commits) && len(w.Commits) > maxWaiting; i++ {
+		commit, gap := w.Commits[i].Commit, w.Commits[i+1].Due-w.Commits[i-1].Due
+		if commit.Sequence > 0 && !commit.Final && gap < least {
+			closest, least = i, gap
+		}
+	}
+	if closest > 0 {
+		w.Commits = slices.Delete(w.Commits, closest, closest+1)
+	}
+}
+
 // after is when the watermark has passed at. A timer at the same millisecond would fire ahead of other records in it.
 func after(at beam.EventTime) time.Time { return at.ToTime().Add(time.Millisecond) }
 
@@ -161,6 +178,7 @@ func (fn *awaitFn) ProcessElement(
 		// Even where the watermark is past it already, a commit waits for a timer of its own.
 		waiting.Passed = min(waiting.Passed, due.UnixMilli()-1)
 		waiting.Commits = append(waiting.Commits, waitingCommit{due.UnixMilli(), commit})
+		waiting.thin()
 	}
 	return fn.Waiting.Write(sp, waiting)
 }

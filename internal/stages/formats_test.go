@@ -9,9 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/internal/backfill"
-	"github.com/spanbeam/spanbeam/internal/beamcompat"
 	"github.com/spanbeam/spanbeam/internal/testenv"
 	"github.com/spanbeam/spanbeam/partitions"
 )
@@ -35,19 +33,6 @@ func wantFixture[T any](t *testing.T, name string, open func([]byte) T, want T) 
 }
 
 func TestWhatRunnersStoredOpens(t *testing.T) {
-	id := changestreams.Row{changestreams.Col("Id", changestreams.Int64(7))}
-	change := changestreams.Build(changestreams.Update,
-		"Parcels").Key(id...).New(changestreams.Col("Kg", changestreams.Float64(2.5))).At(noon)
-
-	wantFixture(t, "restriction_v1.hex", decode[beamcompat.Restriction],
-		beamcompat.Restriction{State: []byte{1, 2, 3}, Bounded: true, Backlog: 1.5})
-	wantFixture(t, "parcel_v1.hex", func(stored []byte) []encodedElement {
-		items, err := decode[encodedBatch](stored).items()
-		testenv.Check(t, err)
-		return items
-	}, []encodedElement{{CommitNanos: noon.UnixNano(), Encoded: []byte("item")}})
-	wantFixture(t, "record_v1.hex", decode[changestreams.DataChangeRecord], change.Transaction("tx", 0, 1).Record())
-	wantFixture(t, "change_v1.hex", decode[changestreams.Change], change.Transaction("tx", 0, 1).Change())
 	wantFixture(t, "plan_v1.json", func(stored []byte) plan {
 		p, err := decodePlan(stored)
 		testenv.Check(t, err)

@@ -169,7 +169,11 @@ func TestADrainLosesNothing(t *testing.T) {
 	if position.After(start) {
 		start = partitions.ResumeAt(position)
 	}
-	// A drain lets a bounded read finish.
+	farEnd := planLanes(t, source, settings.Read{Start: start, End: end.Add(7 * 24 * time.Hour)})[0]
+	if drained := (bundle{Work: farEnd, CheckpointAfter: time.Minute, Drain: true}).run(); drained.Residual != nil {
+		t.Fatal("a drain waits for an end that is a week away")
+	}
+	// A drain lets a read finish whose end has passed.
 	for next := &planLanes(t, source, settings.Read{Start: start, End: end})[0]; next != nil; {
 		result := bundle{Work: *next, CheckpointAfter: time.Minute, Drain: true}.run()
 		counts.commit(t, result)

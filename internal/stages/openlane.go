@@ -110,7 +110,7 @@ func (o *openLane) read(
 	}
 	now := time.Now()
 	extra := time.Duration(o.frontier.Partitions) * turnPerPartition
-	deadline, caughtUp := now.Add(longTurn+extra), now.Sub(o.frontier.Time) < behindAfter
+	deadline, caughtUp := now.Add(t.TurnLength(longTurn)+extra), now.Sub(o.frontier.Time) < behindAfter
 
 	var batch partitions.Batch
 	step := func() bool {

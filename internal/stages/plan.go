@@ -10,6 +10,7 @@ import (
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
@@ -23,6 +24,7 @@ import (
 func init() {
 	beamcompat.Register[planFn]()
 	beamcompat.Register[assignLaneFn]()
+	register.Function2x2(planBackfill)
 }
 
 const planVersion = 1
@@ -40,6 +42,8 @@ type plan struct {
 	Reached  time.Time `json:",omitzero"`
 	// RestartedAt is set if the job has gone back while it ran. The lane then reads by a plan of its own making.
 	RestartedAt time.Time `json:",omitzero"`
+	// Salt only decides where Flink places the lane.
+	Salt int `json:",omitempty"`
 }
 
 func (p plan) run() reconcile.Run {
@@ -77,6 +81,10 @@ type planFn struct {
 	Prepare bool
 	// Ordered keeps each partition in one lane. Ordering would have to hold all that the other lanes read ahead.
 	Ordered bool
+	// BuiltAt is when the pipeline was built.
+	BuiltAt time.Time
+	// Annotations are a field that Beam knows.
+	Annotations map[string][]byte
 }
 
 // ProcessElement emits nothing if the job is stopped while it starts.
@@ -96,6 +104,13 @@ func (fn *planFn) ProcessElement(ctx context.Context, _ []byte, emit func([]byte
 }
 
 func (fn *planFn) plan(ctx context.Context) (plan, error) {
+	if err := beamcompat.CheckPrismLanes(fn.Job.Read.Lanes); err != nil && beamcompat.OnPrism(ctx) {
+		return plan{}, err
+	}
+	// Flink plans again after each failure. With no saved position, a new "now" would skip the changes in between.
+	if read := &fn.Job.Read; beamcompat.OnFlink(ctx) && fn.Store == nil && read.LaunchedAt.IsZero() {
+		read.LaunchedAt = fn.BuiltAt
+	}
 	start, err := fn.start(ctx)
 	if err != nil {
 		return plan{}, err
@@ -146,9 +161,22 @@ func (fn *assignLaneFn) ProcessElement(encoded []byte, emit func([]byte)) error 
 		return beamcompat.Failure(err)
 	}
 	p.Lane = fn.Lane
-	encoded, err = json.Marshal(p)
-	emit(encoded)
-	return err
+	emit(beamcompat.Spread(p.Lane, p.Lanes, func(salt int) []byte {
+		p.Salt = salt
+		encoded, _ := json.Marshal(p) // plain data
+		return encoded
+	}))
+	return nil
+}
+
+// planBackfill leaves Prism bundles to spare, however long pages take.
+func planBackfill(ctx context.Context, encoded []byte) ([]byte, error) {
+	p, err := decodePlan(encoded)
+	if err != nil || !beamcompat.OnPrism(ctx) {
+		return encoded, beamcompat.Failure(err)
+	}
+	p.Lanes = min(p.Lanes, beamcompat.PrismBackfillLanes)
+	return json.Marshal(p)
 }
 
 // plannedFn is the part of a splittable DoFn that lanes and backfills share. Its element is an encoded plan.
@@ -160,6 +188,16 @@ func (*plannedFn) InitialWatermarkEstimatorState(_ beam.EventTime, _ beamcompat.
 	return max(p.Start.UnixMilli(), 0)
 }
 
+// TruncateRestriction is called on a drain, which waits only for a read whose end has passed. What it cuts off lies
+// beyond the saved position, so the next run reads it.
+func (*plannedFn) TruncateRestriction(t *beamcompat.Tracker, encodedPlan []byte) beamcompat.Restriction {
+	p, _ := decodePlan(encodedPlan)
+	if left := t.Current(); left.Bounded && p.End.Before(time.Now()) {
+		return left
+	}
+	return beamcompat.Restriction{Done: true, Bounded: true}
+}
+
 func (fn *plannedFn) run(
 	ctx context.Context, job settings.Job, t *beamcompat.Tracker, encodedPlan []byte,
 	turn func(context.Context, plan) error,
@@ -168,6 +206,6 @@ func (fn *plannedFn) run(
 	if err != nil {
 		return sdf.StopProcessing(), beamcompat.Failure(err)
 	}
-	next, err := fn.Run(ctx, job.Process.Stop(), t, func(ctx context.Context) error { return turn(ctx, p) })
+	next, err := fn.Run(ctx, job.Process.Stop(), p.Run, t, func(ctx context.Context) error { return turn(ctx, p) })
 	return next, beamcompat.Failure(err)
 }

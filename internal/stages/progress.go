@@ -2,7 +2,6 @@ package stages
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 )
 
 func init() {
-	beam.RegisterType(reflect.TypeFor[laneReports]())
 	register.Function1x1(progressOfOnlyLane)
 	beamcompat.Register[progressFn]()
 	register.Emitter1[streamProgress]()

@@ -77,3 +77,17 @@ func TestOnlyTheNewestDuePositionPassesAndAboutOnceASecond(t *testing.T) {
 	}
 	testenv.Equal(t, passed, []string{"100 after ", "1000 after 100", "1900 after 1000", "2200 after 1900"})
 }
+
+func TestFewPositionsWaitBehindASinkThatIsFarBehind(t *testing.T) {
+	const behind = 3600
+	var waiting waitingCommits
+	for second := int64(1); second < 4*behind; second++ {
+		waiting.Commits = append(waiting.Commits, waitingCommit{second, pendingCommit{Sequence: second}})
+		waiting.thin()
+		waiting.Passed = second - behind
+		waiting.release(time.Unix(second, 0), func(passedCommit) {})
+		if len(waiting.Commits) > maxWaiting || waiting.Last.Sequence < waiting.Passed-behind/5 {
+			t.Fatalf("%d wait, and %d has passed of %d", len(waiting.Commits), waiting.Last.Sequence, waiting.Passed)
+		}
+	}
+}

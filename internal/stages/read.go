@@ -2,6 +2,7 @@
 package stages
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -36,7 +37,10 @@ func Read(s beam.Scope, job settings.Job) *Stream { return newStream(s, &planFn{
 func newStream(s beam.Scope, plan *planFn) *Stream {
 	st := &Stream{scope: s, job: plan.Job, planner: plan}
 	s = s.Scope("Plan")
-	st.backfillPlan, st.lanePlan = beamcompat.InOrder(s, beam.ParDo(s, plan, beam.Impulse(s)))
+	plan.BuiltAt, plan.Annotations = time.Now(), beamcompat.Naming(cmp.Or(plan.Job.Name(), plan.Job.Read.Source.Stream))
+	st.lanePlan = beam.ParDo(s, plan, beam.Impulse(s))
+	// The direct runner finishes the branch that was added first before it starts on the lanes.
+	st.backfillPlan = beam.ParDo(s, planBackfill, st.lanePlan)
 	return st
 }
 

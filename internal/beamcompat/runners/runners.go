@@ -2,12 +2,11 @@
 package runners
 
 import (
-	"crypto/sha256"
+	"cmp"
 	"flag"
 	"fmt"
 	"net"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -94,7 +93,8 @@ func (r Runner) MissingFlag() string {
 
 // WorkersCanRun reports whether the workers can run this program, if it was built for that system.
 func (r Runner) WorkersCanRun(goos, goarch string) bool {
-	return r.IsLocal() || r.Flag("worker_binary") != "" || goos == "linux" && (goarch == "amd64" || r.Name != Dataflow)
+	return r.IsLocal() || r.Flag("worker_binary") != "" ||
+		goos == "linux" && (goarch == r.WorkerArchitecture() || r.Name != Dataflow)
 }
 
 // ReachJobServer fails within seconds, where Beam would wait for minutes without a word.
@@ -112,7 +112,7 @@ func (r Runner) ReachJobServer() error {
 // SetFlags gives Beam the job's flags, which it takes only from the process's. It also fills in those whose own
 // defaults do not suit an installed program.
 func (r Runner) SetFlags(job settings.Job) (err error) {
-	local := r.IsLocal()
+	local, workers := r.IsLocal(), cmp.Or(r.number("num_workers"), r.startingWorkers(job.Read.Lanes))
 	beamcompat.FlagLock.Lock()
 	defer beamcompat.FlagLock.Unlock()
 	for name, values := range r.Flags {
@@ -126,20 +126,16 @@ func (r Runner) SetFlags(job settings.Job) (err error) {
 	if r.Name == Dataflow && *jobopts.JobName == "" && !job.OneOff {
 		*jobopts.JobName = dataflowName(job)
 	}
+	if r.Name == Dataflow {
+		if err := flag.Set("num_workers", strconv.Itoa(workers)); err != nil {
+			return err
+		}
+	}
 	// Beam would compile a worker, which takes Go and our source code.
 	if !local && *jobopts.WorkerBinary == "" {
 		*jobopts.WorkerBinary, err = os.Executable()
 	}
 	return err
-}
-
-var notInDataflowNames = regexp.MustCompile(`[^a-z0-9]+`)
-
-// dataflowName tells targets apart too, since a job's own name is unique only within its target.
-func dataflowName(job settings.Job) string {
-	secret, _, _ := strings.Cut(job.Target.URI, "/versions/")
-	sum := sha256.Sum256([]byte(job.Name() + "\x00" + secret + "\x00" + job.Target.Database))
-	return notInDataflowNames.ReplaceAllString(strings.ToLower(fmt.Sprintf("spanbeam-%s-%x", job.Name(), sum[:3])), "-")
 }
 
 // beamFlags are those that were registered when Beam's packages had been initialized, and not the program's own.

@@ -40,3 +40,10 @@ func TestWorkersGetOnlyAProgramThatTheyCanRun(t *testing.T) {
 		}
 	}
 }
+
+func TestArmMachinesNeedAnArmProgram(t *testing.T) {
+	arm := Runner{Name: Dataflow, Flags: map[string][]string{"worker_machine_type": {"c4a-standard-2"}}}
+	if arm.WorkersCanRun("linux", "amd64") || !arm.WorkersCanRun("linux", "arm64") {
+		t.Error("Arm workers would get the wrong program")
+	}
+}

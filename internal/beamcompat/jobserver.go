@@ -1,0 +1,162 @@
+package beamcompat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/apache/beam/sdks/v2/go/pkg/beam"
+	jobpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/jobmanagement_v1"
+	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/util/grpcx"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+)
+
+// The Go SDK has no hook for a job's options. Its dialer is the one place that every job server's client passes,
+// whether the pipeline is run by us, by beam.Run or by beamx.Run.
+func init() {
+	beam.RegisterInit(sync.OnceFunc(func() {
+		dial := grpcx.Dial
+		grpcx.Dial = func(ctx context.Context, endpoint string, timeout time.Duration) (*grpc.ClientConn, error) {
+			connection, err := dial(ctx, endpoint, timeout)
+			if err != nil {
+				return nil, err
+			}
+			return intercept(connection)
+		}
+	}))
+}
+
+// intercept returns a connection that passes its calls to inner. An open connection takes no interceptors, and inner
+// may come from a dialer of the user's own.
+func intercept(inner *grpc.ClientConn) (*grpc.ClientConn, error) {
+	s := &submission{inner: inner}
+	outer, err := grpc.NewClient("passthrough:///never-dialed", grpc.WithUnaryInterceptor(s.call),
+		grpc.WithStreamInterceptor(s.stream), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		_ = inner.Close()
+		return nil, err
+	}
+	go func() {
+		// It stays idle until it is closed.
+		outer.WaitForStateChange(context.Background(), connectivity.Idle)
+		_ = inner.Close()
+	}()
+	return outer, nil
+}
+
+// submission is one connection of the SDK, which makes one for each job.
+type submission struct {
+	inner  *grpc.ClientConn
+	isOurs bool
+}
+
+func (s *submission) call(
+	ctx context.Context, method string, request, reply any, _ *grpc.ClientConn, _ grpc.UnaryInvoker,
+	options ...grpc.CallOption,
+) error {
+	if prepare, ok := request.(*jobpb.PrepareJobRequest); ok && isOurs(ctx, prepare) {
+		s.isOurs = true
+		if submitted, ok := ctx.Value(startedHereKey{}).(func()); ok {
+			submitted()
+		}
+		if err := s.adapt(ctx, prepare); err != nil {
+			return err
+		}
+	}
+	return s.inner.Invoke(ctx, method, request, reply, options...)
+}
+
+// adapt tells the runner by the options that it offers, since any name leads to whatever is at the endpoint.
+func (s *submission) adapt(ctx context.Context, request *jobpb.PrepareJobRequest) error {
+	offered, err := jobpb.NewJobServiceClient(s.inner).DescribePipelineOptions(ctx,
+		&jobpb.DescribePipelineOptionsRequest{})
+	isFlinks := func(option *jobpb.PipelineOptionDescriptor) bool { return option.GetName() == "flink_master" }
+	switch {
+	case status.Code(err) == codes.Unimplemented:
+	case err != nil:
+		return fmt.Errorf("asking the job server for its options: %w", err)
+	case len(offered.GetOptions()) == 0:
+		adaptToPrism(request)
+	case slices.ContainsFunc(offered.GetOptions(), isFlinks):
+		adaptToFlink(request)
+	}
+	return nil
+}
+
+func (s *submission) stream(
+	ctx context.Context, description *grpc.StreamDesc, _ *grpc.ClientConn, method string, _ grpc.Streamer,
+	options ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	stream, err := s.inner.NewStream(ctx, description, method, options...)
+	if err == nil && strings.HasSuffix(method, "/GetMessageStream") && s.isOurs {
+		stream = &jobMessages{ClientStream: stream}
+	}
+	return stream, err
+}
+
+// jobMessages cuts a runner's report of our failure down to its cause, and tells a cancel from a failure.
+type jobMessages struct {
+	grpc.ClientStream
+	cause     error
+	cancelled bool
+}
+
+func (m *jobMessages) RecvMsg(into any) error {
+	if err := m.ClientStream.RecvMsg(into); err != nil {
+		return err
+	}
+	response, _ := into.(*jobpb.JobMessagesResponse)
+	if message := response.GetMessageResponse(); message != nil {
+		m.shorten(message)
+	} else if state := response.GetStateResponse(); m.cancelled && state.GetState() == jobpb.JobState_FAILED {
+		state.State = jobpb.JobState_CANCELLED
+	}
+	return nil
+}
+
+func (m *jobMessages) shorten(message *jobpb.JobMessage) {
+	text := message.GetMessageText()
+	if m.cause == nil {
+		m.cause = causeOf(errors.New(text))
+	}
+	switch {
+	case strings.Contains(text, "JobCancellationException"):
+		m.cancelled = true
+		message.MessageText, message.Importance = "the job was cancelled in Flink", jobpb.JobMessage_JOB_MESSAGE_DEBUG
+	case m.cause != nil && message.GetImportance() == jobpb.JobMessage_JOB_MESSAGE_ERROR:
+		message.MessageText = strings.TrimSpace(Failure(m.cause).Error())
+	}
+}
+
+func isOurs(ctx context.Context, request *jobpb.PrepareJobRequest) bool {
+	for _, transform := range request.GetPipeline().GetComponents().GetTransforms() {
+		if strings.Contains(transform.GetUniqueName(), ScopePrefix) {
+			return true
+		}
+	}
+	return ctx.Value(startedHereKey{}) != nil
+}
+
+const nameAnnotation = "spanbeam:job"
+
+// Naming returns the value of a DoFn's field Annotations by which a pipeline is named after a job in it.
+func Naming(job string) map[string][]byte { return map[string][]byte{nameAnnotation: []byte(job)} }
+
+func jobNames(pipeline *pipepb.Pipeline) (names []string) {
+	for _, transform := range pipeline.GetComponents().GetTransforms() {
+		if name := transform.GetAnnotations()[nameAnnotation]; len(name) > 0 {
+			names = append(names, string(name))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
