@@ -10,11 +10,6 @@ ACTIONLINT := $(CACHE)/tools/actionlint@1.7.12
 GORELEASER := $(CACHE)/tools/goreleaser@2.11.2
 GOVULNCHECK := golang.org/x/vuln/cmd/govulncheck@v1.11.0
 
-FLINK ?= 1.20
-BEAM_JAVA ?= 2.76.0
-JOB_SERVER := beam-runners-flink-$(FLINK)-job-server
-JOB_SERVER_JAR := $(CACHE)/flink/$(JOB_SERVER)-$(BEAM_JAVA).jar
-
 # Every target builds as a release does, so that Beam is compiled once for all of them.
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
@@ -36,12 +31,10 @@ test:
 	CGO_ENABLED=1 go test -race -exec 'env CGO_ENABLED=0' -parallel 6 -timeout 15m ./...
 	cd bench && go test ./...
 
-test-flink: $(JOB_SERVER_JAR)
+# Needs Java and Maven, which fetches Flink the first time.
+test-flink:
 	scripts/emulator.sh
-	go test ./integration_test -count 1 -v -run TestSeparateWorkers -flink-jar "$(JOB_SERVER_JAR)"
-
-$(JOB_SERVER_JAR):
-	mvn -q -B dependency:copy -Dartifact=org.apache.beam:$(JOB_SERVER):$(BEAM_JAVA) -DoutputDirectory="$(@D)"
+	go test ./integration_test -count 1 -v -timeout 15m -run TestOnFlink -flink
 
 fuzz:
 	scripts/fuzz.sh $(FUZZ_TIME)

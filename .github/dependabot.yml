@@ -12,6 +12,10 @@ updates:
       others:
         patterns: ["*"]
         exclude-patterns: ["github.com/apache/beam/*"]
+  - package-ecosystem: maven
+    directory: /internal/flinktest
+    schedule:
+      interval: monthly
   - package-ecosystem: github-actions
     directory: /
     schedule:

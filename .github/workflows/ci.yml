@@ -23,7 +23,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-quick, test, dist]
+        target: [test-quick, test, test-flink, dist]
     uses: ./.github/workflows/make.yml
     with:
       target: ${{ matrix.target }}

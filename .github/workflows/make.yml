@@ -25,6 +25,17 @@ jobs:
           go-version-file: go.mod
           cache-dependency-path: "**/go.sum"
       - uses: mamba-org/setup-micromamba@v2
+      - if: inputs.target == 'test-flink'
+        uses: actions/setup-java@v5
+        with:
+          distribution: temurin
+          java-version: "25"
+      - name: Install Maven
+        if: inputs.target == 'test-flink'
+        run: |
+          mvn -B -q dependency:unpack -Dartifact=org.apache.maven:apache-maven:3.10.3:tar.gz:bin \
+            -DoutputDirectory="$RUNNER_TEMP"
+          echo "$RUNNER_TEMP/apache-maven-3.10.3/bin" >> "$GITHUB_PATH"
       - run: make "$TARGET"
         env:
           TARGET: ${{ inputs.target }}
