@@ -26,6 +26,9 @@ type Position struct {
 	// Restart is set if the job raised Epoch while it ran, so that its lanes go on and are not fenced.
 	Restart Restart
 
+	// RewoundBy names the launch that last rewound the job, which does not rewind again if its runner restarts it.
+	RewoundBy string
+
 	// Previous is, in a call of Advance, the Time that this run saved last. It need not be stored.
 	Previous time.Time
 	// Stopped says that the last run to save has ended.

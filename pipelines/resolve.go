@@ -194,7 +194,7 @@ func (j Job) runnable(now time.Time) (*settings.Draft, error) {
 		err = refuse("the runner "+runner.Name+" needs %s", runner.MissingFlag())
 	case !runner.WorkersCanRun(runtime.GOOS, runtime.GOARCH):
 		err = refuse("the workers cannot run this "+runtime.GOOS+"/"+runtime.GOARCH+" program: "+
-			"give %s a build of the same version for linux/amd64", "worker_binary")
+			"give %s a build of the same version for linux/"+runner.WorkerArchitecture(), "worker_binary")
 	}
 	return d, err
 }

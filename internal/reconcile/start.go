@@ -62,7 +62,7 @@ func ChooseStart(
 	case saved.Source != source:
 		return Start{}, fmt.Errorf("job %q reads %s, not %s: %w", job.Name(), saved.Source, source,
 			documents.ErrNameTaken)
-	case !job.Read.Rewind:
+	case !job.Read.Rewind || saved.RewoundBy != "" && saved.RewoundBy == job.Read.Launch:
 		return resume(job, now, *saved), nil
 	case job.Read.Start.After(saved.Time):
 		return Start{}, fmt.Errorf("a rewind to %s would skip the changes since the saved position, %s: to do that, %w",
@@ -160,6 +160,9 @@ func startAfresh(
 		Job: job.Name(), Source: source, Epoch: before.Epoch, Start: at, Time: at, Gaps: before.Gaps,
 		Filter: job.Filter(), Settings: job.Stored(),
 	}}
+	if job.Read.Rewind {
+		start.Position.RewoundBy = job.Read.Launch
+	}
 	start.fenceOlderRuns()
 	return start, nil
 }

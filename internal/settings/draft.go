@@ -2,6 +2,7 @@ package settings
 
 import (
 	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"path"
@@ -55,7 +56,7 @@ func (d *Draft) NameJob() *Draft {
 // Finish returns the settings that go to the workers. Release their Process if this one outlives the job.
 func (d *Draft) Finish() Job {
 	job := d.Job
-	job.HasSteps = len(d.Steps) > 0
+	job.HasSteps, job.Read.Launch = len(d.Steps) > 0, rand.Text()
 	job.Read.Source.JobName = cmp.Or(job.Read.Source.JobName, job.Name())
 	d.Local.credentials = job.Read.Source.Credentials()
 	job.Process = hold(d.Local)

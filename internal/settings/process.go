@@ -11,6 +11,7 @@ import (
 	"cloud.google.com/go/auth"
 
 	"github.com/spanbeam/spanbeam/dao"
+	"github.com/spanbeam/spanbeam/internal/beamcompat"
 	"github.com/spanbeam/spanbeam/internal/idle"
 	"github.com/spanbeam/spanbeam/internal/local"
 	"github.com/spanbeam/spanbeam/internal/retry"
@@ -44,7 +45,10 @@ func hold(l Local) Process {
 	return Process{Ref: local.Hold(l.withDefaults()), HasCredentials: l.credentials != nil}
 }
 
-func (p Process) local() *Local { return p.Ref.GetOrCreate(Local{}.withDefaults) }
+func (p Process) local() *Local { return p.Ref.GetOrCreate(elsewhere) }
+
+// elsewhere is what a worker in another process has.
+func elsewhere() *Local { return Local{Logger: beamcompat.RunnerLog()}.withDefaults() }
 
 // Telemetry returns the job's metrics and log in this process.
 func (p Process) Telemetry() *telemetry.Job { return p.local().telemetry }

@@ -64,6 +64,8 @@ type Read struct {
 	// Staleness is how old a backfill's rows may be, and DataBoost has Data Boost read its large tables.
 	Staleness time.Duration
 	DataBoost bool
+	// Launch tells this launch from any other. A runner may start one launch again after a failure.
+	Launch string
 	// LaunchedAt is Spanner's clock at the launch, if the launcher asked. It is the "now" of a first start.
 	LaunchedAt time.Time
 }

@@ -25,6 +25,7 @@ type storedPosition struct {
 	Filter   string               `bson:"filter,omitempty"`
 	Settings string               `bson:"settings,omitempty"`
 	Restart  *storedGap           `bson:"restart,omitempty"`
+	Rewound  string               `bson:"rewoundBy,omitempty"`
 	Stopped  bool                 `bson:"stopped"`
 	Lanes    []storedLane         `bson:"lanes"`
 	SavedAt  time.Time            `bson:"savedAt"`
@@ -47,6 +48,7 @@ func storePosition(p documents.Position) storedPosition {
 	stored := storedPosition{
 		Job: p.Job, Format: recordFormat, Source: p.Source, Epoch: p.Epoch, Filter: p.Filter, Settings: p.Settings,
 		Start: exactTime(p.Start), Time: exactTime(p.Time), Stopped: p.Stopped, SavedAt: cmp.Or(p.SavedAt, time.Now()),
+		Rewound: p.RewoundBy,
 		Gaps: convert(p.Gaps, func(g documents.Gap) storedGap {
 			return storedGap{exactTime(g.From), exactTime(g.To), g.Tables}
 		}),
@@ -64,6 +66,7 @@ func (p storedPosition) load() documents.Position {
 	loaded := documents.Position{
 		Job: p.Job, Source: p.Source, Epoch: p.Epoch, Filter: p.Filter, Settings: p.Settings,
 		Start: time.Time(p.Start), Time: time.Time(p.Time), Stopped: p.Stopped, SavedAt: p.SavedAt,
+		RewoundBy: p.Rewound,
 		Gaps: convert(p.Gaps, func(g storedGap) documents.Gap {
 			return documents.Gap{From: time.Time(g.From), To: time.Time(g.To), Tables: g.Tables}
 		}),
