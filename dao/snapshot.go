@@ -11,6 +11,7 @@ import (
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/spanbeam/spanbeam/changestreams"
 )
@@ -49,26 +50,76 @@ func (d *ChangeStreamDao) ReadPage(
 func (d *ChangeStreamDao) ReadRange(
 	ctx context.Context, table changestreams.Table, after, until changestreams.Row, limit int,
 ) (Page, error) {
-	if limit < 0 {
-		return Page{}, fmt.Errorf("the limit of %d rows is negative", limit)
+	for _, key := range []changestreams.Row{after, until} {
+		if _, err := encodeKey(table, key); key != nil && err != nil {
+			return Page{}, err
+		}
 	}
-	start, startErr := encodeBound(table, after)
-	end, endErr := encodeBound(table, until)
-	if err := cmp.Or(startErr, endErr); err != nil {
-		return Page{}, err
+	return d.ReadKeyRange(ctx, table, KeyRange{After: after, Until: until, Limit: limit})
+}
+
+// KeyRange says which rows of a table to read, and how.
+type KeyRange struct {
+	// After is the key before the first row, and Until the last key. Nil is no bound.
+	// A bound with only the first columns of the key stands for every key that begins so.
+	After, Until changestreams.Row
+	// Limit is the most rows in a page, 2,000 by default. A page also ends with the row
+	// that takes it to MaxBytes, 8 MiB by default.
+	Limit, MaxBytes int
+	// StaleSince, if set, lets the rows be as they were at that time or any later one,
+	// so that a replica need not ask its leader. Otherwise they are as they are now.
+	StaleSince time.Time
+}
+
+// ReadKeyRange reads the first page of a range, as [ChangeStreamDao.ReadRange] does.
+func (d *ChangeStreamDao) ReadKeyRange(ctx context.Context, table changestreams.Table, r KeyRange) (Page, error) {
+	answer, last, err := d.readKeyRange(ctx, table, r)
+	return d.pageOf(table, answer, last), err
+}
+
+// FirstKeys returns the keys of the rows that [ChangeStreamDao.ReadKeyRange] would, and reads no other column.
+func (d *ChangeStreamDao) FirstKeys(
+	ctx context.Context, table changestreams.Table, r KeyRange,
+) ([]changestreams.Row, error) {
+	table.Values = nil
+	answer, _, err := d.readKeyRange(ctx, table, r)
+	return answer.rows, err
+}
+
+func (d *ChangeStreamDao) readKeyRange(
+	ctx context.Context, table changestreams.Table, r KeyRange,
+) (answer result, last bool, err error) {
+	keys, err := r.keySet(table)
+	if err != nil {
+		return answer, false, err
 	}
+	request := &spannerpb.ReadRequest{KeySet: keys, Limit: int64(r.limit())}
+	if !r.StaleSince.IsZero() {
+		request.Transaction = readAt(time.Time{})
+		request.Transaction.GetSingleUse().GetReadOnly().TimestampBound =
+			&spannerpb.TransactionOptions_ReadOnly_MinReadTimestamp{MinReadTimestamp: timestamppb.New(r.StaleSince)}
+	}
+	answer, err = d.readAnswer(ctx, table, request, r.maxBytes())
+	return answer, err == nil && answer.bytes < r.maxBytes() && len(answer.rows) < r.limit(), err
+}
+
+func (r KeyRange) limit() int    { return cmp.Or(r.Limit, pageRows) }
+func (r KeyRange) maxBytes() int { return cmp.Or(r.MaxBytes, pageBytes) }
+
+func (r KeyRange) keySet(table changestreams.Table) (*spannerpb.KeySet, error) {
+	if r.Limit < 0 || r.MaxBytes < 0 {
+		return nil, fmt.Errorf("the limit of %d rows or %d bytes is negative", r.Limit, r.MaxBytes)
+	}
+	start, startErr := encodePrefix(table, r.After)
+	end, endErr := encodePrefix(table, r.Until)
 	span := &spannerpb.KeyRange{
 		StartKeyType: &spannerpb.KeyRange_StartOpen{StartOpen: start},
 		EndKeyType:   &spannerpb.KeyRange_EndClosed{EndClosed: end},
 	}
-	if after == nil {
+	if r.After == nil {
 		span.StartKeyType = &spannerpb.KeyRange_StartClosed{StartClosed: start}
 	}
-	limit = cmp.Or(limit, pageRows)
-	keys := &spannerpb.KeySet{Ranges: []*spannerpb.KeyRange{span}}
-	page, err := d.read(ctx, table, &spannerpb.ReadRequest{KeySet: keys, Limit: int64(limit)}, pageBytes)
-	page.Last = page.Last && len(page.Rows) < limit
-	return page, err
+	return &spannerpb.KeySet{Ranges: []*spannerpb.KeyRange{span}}, cmp.Or(startErr, endErr)
 }
 
 // ReadKeys reads those of the given rows that exist, at low priority. If they do not fit in one page, Last is
@@ -98,10 +149,7 @@ func (d *ChangeStreamDao) ReadUnder(
 ) (Page, error) {
 	set := &spannerpb.KeySet{}
 	for _, prefix := range prefixes {
-		if len(prefix) > len(table.Keys) {
-			return Page{}, fmt.Errorf("the key of table %s is shorter than a prefix of it", table.Name)
-		}
-		encoded, err := encodeKey(changestreams.Table{Name: table.Name, Keys: table.Keys[:len(prefix)]}, prefix)
+		encoded, err := encodePrefix(table, prefix)
 		if err != nil {
 			return Page{}, err
 		}
@@ -130,16 +178,21 @@ func (d *ChangeStreamDao) CountRows(ctx context.Context, table changestreams.Tab
 	return answer.rows[0][0].Value.Int64()
 }
 
-// read fills in the rest of a request, which is strong unless it says otherwise. Last is false if it stopped at
-// maxBytes.
+// read gives a page whose Last is false if it stopped at maxBytes.
 func (d *ChangeStreamDao) read(
 	ctx context.Context, table changestreams.Table, request *spannerpb.ReadRequest, maxBytes int,
 ) (Page, error) {
-	request.Table, request.Transaction = table.Name, cmp.Or(request.Transaction, strongRead)
+	answer, err := d.readAnswer(ctx, table, request, maxBytes)
+	return d.pageOf(table, answer, err == nil && answer.bytes < maxBytes), err
+}
+
+// readAnswer fills in the rest of a request, which is strong unless it says otherwise.
+func (d *ChangeStreamDao) readAnswer(
+	ctx context.Context, table changestreams.Table, request *spannerpb.ReadRequest, maxBytes int,
+) (result, error) {
+	request.Table, request.Columns = table.Name, columnNames(table)
+	request.Transaction = cmp.Or(request.Transaction, strongRead)
 	request.DirectedReadOptions, request.RequestOptions = d.replicas, d.lowPriority("snapshot")
-	for _, column := range table.Columns() {
-		request.Columns = append(request.Columns, column.Name)
-	}
 	ctx, cancel := context.WithTimeoutCause(ctx, pageTimeout, errNoAnswer)
 	defer cancel()
 	values, err := d.startCall(ctx, func(c call) (grpc.ClientStream, error) {
@@ -147,19 +200,30 @@ func (d *ChangeStreamDao) read(
 		return c.client.StreamingRead(c.ctx, request, rawResponses)
 	})
 	if err != nil {
-		return Page{}, d.readFailed(table, err)
+		return result{}, d.readFailed(table, err)
 	}
 	answer, err := values.readRows(maxBytes)
 	if err := cmp.Or(err, checkAnswer(table, answer)); err != nil {
-		return Page{}, d.readFailed(table, err)
+		return result{}, d.readFailed(table, err)
 	}
-	page := Page{ReadTime: answer.readTime, Bytes: answer.bytes, Last: answer.bytes < maxBytes}
+	return answer, nil
+}
+
+func columnNames(table changestreams.Table) (names []string) {
+	for _, column := range table.Columns() {
+		names = append(names, column.Name)
+	}
+	return names
+}
+
+func (d *ChangeStreamDao) pageOf(table changestreams.Table, answer result, last bool) Page {
+	page := Page{ReadTime: answer.readTime, Bytes: answer.bytes, Last: last}
 	page.Rows = make([]changestreams.Change, len(answer.rows))
 	for i, row := range answer.rows {
 		n := len(table.Keys)
 		page.Rows[i] = changestreams.SnapshotChange(d.stream.Source, table.Name, page.ReadTime, row[:n:n], row[n:])
 	}
-	return page, nil
+	return page
 }
 
 // checkAnswer also notices a change of type, after which a key that bounds the read may mean another place.
@@ -184,12 +248,13 @@ func (d *ChangeStreamDao) readFailed(table changestreams.Table, err error) error
 	return fmt.Errorf("reading table %s: %w", table.Name, d.config.advise(err, grants))
 }
 
-// encodeBound gives nil as the empty prefix, which every key has.
-func encodeBound(table changestreams.Table, key changestreams.Row) (*structpb.ListValue, error) {
-	if key == nil {
-		return &structpb.ListValue{}, nil
+// encodePrefix gives nil as the empty prefix, which every key has.
+func encodePrefix(table changestreams.Table, prefix changestreams.Row) (*structpb.ListValue, error) {
+	if len(prefix) > len(table.Keys) {
+		return nil, fmt.Errorf("the key of table %s is shorter than a prefix of it", table.Name)
 	}
-	return encodeKey(table, key)
+	table.Keys = table.Keys[:len(prefix)]
+	return encodeKey(table, prefix)
 }
 
 func encodeKey(table changestreams.Table, key changestreams.Row) (*structpb.ListValue, error) {

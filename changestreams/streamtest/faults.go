@@ -75,6 +75,8 @@ type Faults struct {
 	StrictHeartbeat bool
 	// HiddenKeys empties index_columns, as for a role with no privilege on the tables.
 	HiddenKeys bool
+	// LaggingReplica answers a read that has a minimum timestamp as of that very time.
+	LaggingReplica bool
 	// ClockSkew puts the server's clock ahead, or behind if negative.
 	ClockSkew time.Duration
 }

@@ -88,6 +88,12 @@ func (s *Server) snapshot(request *spannerpb.ReadRequest) (read snapshot, err er
 	} else {
 		read.rows = t.scanAt(spans, int(request.GetLimit()), tx.at)
 	}
+	if read.rows, err = partitionOf(request, read.rows); err != nil {
+		return read, err
+	}
+	if request.GetDataBoostEnabled() {
+		s.usage.RowsBoosted += len(read.rows)
+	}
 	types := mapSlice(read.columns, func(c tableColumn) changestreams.ColumnType { return c.ColumnType })
 	read.metadata = &spannerpb.ResultSetMetadata{RowType: rowType(types), Transaction: tx.description}
 	read.random = s.randomForCall()

@@ -171,6 +171,8 @@ type Usage struct {
 	CatalogQueries int
 	// TableReads are calls of StreamingRead, and RowsRead the rows that they matched.
 	TableReads, RowsRead int
+	// RowsBoosted are those of RowsRead that were asked of Data Boost.
+	RowsBoosted int
 }
 
 // Usage returns the counts since the start.

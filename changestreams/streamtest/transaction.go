@@ -38,6 +38,8 @@ func (s *Server) transaction(selector *spannerpb.TransactionSelector) (readOnly,
 		tx = readOnly{at: instantOf(bound.GetReadTimestamp().AsTime()), exact: true}
 	case bound.GetExactStaleness() != nil:
 		tx = readOnly{at: now.add(-bound.GetExactStaleness().AsDuration()), exact: true}
+	case bound.GetMinReadTimestamp() != nil && s.config.Faults.LaggingReplica:
+		tx = readOnly{at: max(instantOf(bound.GetMinReadTimestamp().AsTime()), s.oldestVersion()), exact: true}
 	default:
 		tx = readOnly{at: now}
 	}

@@ -19,8 +19,6 @@ type Copy struct {
 	NotBefore time.Time `bson:"notBefore"`
 	// Ranges cover the table's keys.
 	Ranges []Range `bson:"ranges"`
-	// Estimate is about how many rows the table has, or 0.
-	Estimate int64 `bson:"estimate"`
 
 	// Done says that every range is stored, and that the rows which Spanner no longer has were swept.
 	Done bool `bson:"done"`
@@ -31,6 +29,9 @@ type Copy struct {
 
 // Range is a span of keys, and how far it has been copied.
 type Range struct {
+	// ID is 0 until the range is divided or comes from a division. It changes with Until, so that no progress of other
+	// keys is taken for this range's.
+	ID int64 `bson:"id"`
 	// Slot, modulo the number of lanes, is the lane that reads it.
 	Slot int `bson:"slot"`
 	// After is the last key read, or else the key before the range. Until is its last key. Nil is no bound.
@@ -38,7 +39,9 @@ type Range struct {
 	Until changestreams.Row `bson:"until"`
 	// Rows counts those read. It only rises.
 	Rows int64 `bson:"rows"`
-	// Since is the time of the first read. Every row of the range is stored as of then or later.
+	// Estimate is about what Rows will come to. It is 0 until the range has been measured.
+	Estimate int64 `bson:"estimate"`
+	// Since is the time of the earliest read. Every row of the range is stored as of then or later.
 	Since time.Time `bson:"since"`
 	Done  bool      `bson:"done"`
 }
@@ -59,7 +62,7 @@ func (c *Copy) Rows() (rows int64) {
 	return rows
 }
 
-// Since returns the time of the first read. A row with an older version was not read.
+// Since returns the time of the earliest read. A row with an older version was not read.
 func (c *Copy) Since() time.Time {
 	return slices.MinFunc(c.Ranges, func(a, b Range) int { return a.Since.Compare(b.Since) }).Since
 }

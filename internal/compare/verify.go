@@ -4,19 +4,24 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/backfill"
+	"github.com/spanbeam/spanbeam/internal/keyrange"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/writer"
 )
 
 const (
 	// maxSuspectBytes bounds the rows of one scan that wait to be looked at again.
-	maxSuspectBytes = 16 << 20
-	scansAtOnce     = 4
+	maxSuspectBytes = 4 << 20
+	tablesAtOnce    = 8
+	// A collection's ids are read in order, and so many pages of them are looked for in Spanner at once.
+	idPagesAtOnce, idsPerPage = 4, 2 * mongodb.BatchSize
 )
 
 // Verifier compares whole tables.
@@ -25,8 +30,14 @@ type Verifier struct {
 	Await func(context.Context, time.Time) error
 	// Report is called for each difference, by one goroutine at a time.
 	Report func(Difference)
+	// Divide cuts a range of a table's keys into at most so many pieces.
+	Divide func(context.Context, changestreams.Table, backfill.Range, int) ([]keyrange.Piece, error)
 	// Mend has the differences mended too.
 	Mend bool
+
+	// reading has a place for each range that is being compared, and ranges counts those that wait too.
+	reading chan struct{}
+	ranges  atomic.Int64
 
 	mu     sync.Mutex
 	result Result
@@ -42,42 +53,92 @@ type Result struct {
 
 // Verify compares each table from both sides.
 func (v *Verifier) Verify(ctx context.Context, tables []*Table) (Result, error) {
-	v.result.MayHaveExpired = map[string]int64{}
-	scans, ctx := errgroup.WithContext(ctx)
-	scans.SetLimit(scansAtOnce)
+	v.result.MayHaveExpired, v.reading = map[string]int64{}, make(chan struct{}, backfill.ReadsAtOnce)
+	all, ctx := errgroup.WithContext(ctx)
+	all.SetLimit(tablesAtOnce)
 	for _, t := range tables {
-		scans.Go(func() error {
-			return scan(ctx, v, t, func(after changestreams.Row) (Findings, changestreams.Row, error) {
-				return t.NextRows(ctx, after, nil, 0)
-			})
-		})
-		scans.Go(func() error {
-			return scan(ctx, v, t, func(after []byte) (Findings, []byte, error) {
-				return t.NextDocuments(ctx, after, mongodb.BatchSize)
-			})
+		all.Go(func() error {
+			scans, ctx := errgroup.WithContext(ctx)
+			v.startRows(ctx, scans, t, backfill.Range{}, backfill.FirstPageRows)
+			v.startDocuments(ctx, scans, t)
+			if err := scans.Wait(); err != nil {
+				return fmt.Errorf("comparing %s: %w", t.Schema.Name, err)
+			}
+			return nil
 		})
 	}
-	err := scans.Wait()
+	err := all.Wait()
 	return v.result, err
 }
 
-func scan[Cursor changestreams.Row | []byte](
-	ctx context.Context, v *Verifier, t *Table, page func(after Cursor) (Findings, Cursor, error),
-) error {
+// startRows compares a range of rows, so many at first. It divides the range as a copy would.
+func (v *Verifier) startRows(ctx context.Context, scans *errgroup.Group, t *Table, r backfill.Range, limit int) {
+	page := func() (found Findings, last bool, err error) {
+		if most := r.Pieces(1, int(v.ranges.Load())); most > 0 {
+			pieces, err := v.Divide(ctx, t.Schema, r, most)
+			if err != nil {
+				return found, false, err
+			}
+			var added []backfill.Range
+			r, added = r.Divide(pieces, 0, false)
+			for _, piece := range added {
+				v.startRows(ctx, scans, t, piece, limit)
+			}
+		}
+		found, r.After, err = t.NextRows(ctx, r.After, r.Until, limit)
+		r.Rows += int64(found.Read)
+		limit = backfill.PageRows(found.Read, len(t.Schema.Keys)+len(t.Schema.Values), found.ReadBytes)
+		return found, r.After == nil, err
+	}
+	v.ranges.Add(1)
+	scans.Go(func() error {
+		defer v.ranges.Add(-1)
+		v.reading <- struct{}{}
+		defer func() { <-v.reading }()
+		return v.scan(ctx, t, page)
+	})
+}
+
+// startDocuments looks for the rows that only the collection has.
+func (v *Verifier) startDocuments(ctx context.Context, scans *errgroup.Group, t *Table) {
+	var mu sync.Mutex
+	var reached mongodb.Page
+	next := func() (page mongodb.Page, err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if reached.Last {
+			return reached, nil
+		}
+		page, err = t.ReadDocuments(ctx, reached.After, idsPerPage)
+		reached = mongodb.Page{After: page.After, Last: page.Last || err != nil}
+		return page, err
+	}
+	for range idPagesAtOnce {
+		scans.Go(func() error {
+			return v.scan(ctx, t, func() (found Findings, last bool, err error) {
+				page, err := next()
+				if err == nil && len(page.Documents) > 0 {
+					found, err = t.JudgeDocuments(ctx, page)
+				}
+				return found, page.Last, err
+			})
+		})
+	}
+}
+
+func (v *Verifier) scan(ctx context.Context, t *Table, page func() (_ Findings, last bool, _ error)) error {
 	var waiting Findings
-	for after, last := Cursor(nil), false; !last; {
-		found, next, err := page(after)
-		after, last = next, next == nil
+	for {
+		found, last, err := page()
 		waiting.Add(found)
 		if err == nil && (last || waiting.Bytes >= maxSuspectBytes || len(waiting.Foreign) >= mongodb.BatchSize) {
 			err = v.settle(ctx, t, waiting)
 			waiting = Findings{}
 		}
-		if err != nil {
-			return fmt.Errorf("comparing %s: %w", t.Schema.Name, err)
+		if err != nil || last {
+			return err
 		}
 	}
-	return nil
 }
 
 func (v *Verifier) settle(ctx context.Context, t *Table, found Findings) (err error) {

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/dao"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/backfill"
@@ -16,48 +18,90 @@ import (
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/writer"
 	"github.com/spanbeam/spanbeam/internal/reconcile"
-	"github.com/spanbeam/spanbeam/internal/settings"
 	"github.com/spanbeam/spanbeam/internal/shaping"
 )
 
-// ReadPage reads the next rows of a task, as snapshots that carry its policy.
-func ReadPage(ctx context.Context, job settings.Job, task backfill.Task) (dao.Page, error) {
-	page, err := settings.FromSpanner(ctx, job, func(d *dao.ChangeStreamDao, ctx context.Context) (dao.Page, error) {
-		return d.ReadRange(ctx, task.Table, task.Range.After, task.Range.Until, 0)
-	})
-	switch {
-	case errors.Is(err, dao.ErrDenied) && job.NoBackfill:
-		// Such a job needs no right to read tables. A page that was never read ends the copy with no sweep.
-		job.Process.Telemetry().Log.Warn("stored rows stay as they are, since their table may not be read",
-			"table", task.Table.Name, "cause", err.Error())
-		return dao.Page{Last: true}, nil
-	case errors.Is(err, dao.ErrDenied):
-		return page, fmt.Errorf("%w %s: %w", documents.ErrCannotBackfill, task.Table.Name, err)
-	case job.Sink.Keeps:
-		tag := task.Policy.Tag()
-		for i := range page.Rows {
-			page.Rows[i].TransactionTag = tag
-		}
-	}
-	return page, err
+// Work is what is left to copy, as one lane sees it.
+type Work struct {
+	Tasks []backfill.Task
+	// IsCopying says that some copy is not done.
+	IsCopying bool
+	// OthersCopy is the id of the oldest copy of which other lanes have ranges left, or 0.
+	OthersCopy int64
+	// shared has the tables of such copies, and whether this lane is the one that counts each.
+	shared map[string]bool
 }
 
-// Tasks returns the ranges that are left to copy for one of so many lanes, and whether any lane has some. The copies
-// planned after sharedFrom, unless that is zero, are every lane's.
-func (c *Controller) Tasks(
-	ctx context.Context, epoch int64, lane, lanes int, sharedFrom time.Time,
-) (tasks []backfill.Task, isCopying bool, err error) {
-	records, err := c.store.TablesBeingCopied(ctx, c.job.Name())
-	for _, record := range records {
-		switch {
-		case record.Epoch != epoch:
-		case !sharedFrom.IsZero() && record.Copy.ID > sharedFrom.UnixNano():
-			tasks = append(tasks, record.Copy.Tasks(record.Schema(), 0, 1)...)
-		default:
-			tasks = append(tasks, record.Copy.Tasks(record.Schema(), lane, lanes)...)
+// TablesLeft is the lane's share of the tables that are left, of which it has these tasks to read.
+func (w Work) TablesLeft(tasks []backfill.Task) (count int) {
+	counted := map[string]bool{}
+	maps.Copy(counted, w.shared)
+	for _, task := range tasks {
+		if _, isShared := w.shared[task.Table.Name]; !isShared {
+			counted[task.Table.Name] = true
 		}
 	}
-	return tasks, len(records) > 0, err
+	for _, counts := range counted {
+		if counts {
+			count++
+		}
+	}
+	return count
+}
+
+// Work returns the share of one of so many lanes. The copies planned after sharedFrom, unless that is zero, are every
+// lane's.
+func (c *Controller) Work(ctx context.Context, epoch int64, lane, lanes int, sharedFrom time.Time) (Work, error) {
+	records, err := c.store.TablesBeingCopied(ctx, c.job.Name())
+	w := Work{IsCopying: len(records) > 0, shared: map[string]bool{}}
+	for _, record := range records {
+		isOthers := func(r backfill.Range) bool { return !r.Done && r.Slot%lanes != lane }
+		switch id := record.Copy.ID; {
+		case record.Epoch != epoch:
+		case !sharedFrom.IsZero() && id > sharedFrom.UnixNano():
+			w.Tasks = append(w.Tasks, record.Copy.Tasks(record.Schema(), 0, 1)...)
+		case slices.ContainsFunc(record.Copy.Ranges, isOthers):
+			first := slices.IndexFunc(record.Copy.Ranges, func(r backfill.Range) bool { return !r.Done })
+			w.shared[record.Name] = !isOthers(record.Copy.Ranges[first])
+			w.OthersCopy = min(cmp.Or(w.OthersCopy, id), id)
+			fallthrough
+		default:
+			w.Tasks = append(w.Tasks, record.Copy.Tasks(record.Schema(), lane, lanes)...)
+		}
+	}
+	for i := 0; i < len(w.Tasks) && err == nil; i++ {
+		w.Tasks[i].Range, err = withBounds(w.Tasks[i].Range, func(key changestreams.Row) (changestreams.Row, error) {
+			return shaping.Unseal(ctx, c.job, key)
+		})
+	}
+	return w, err
+}
+
+func withBounds(r backfill.Range, edit func(changestreams.Row) (changestreams.Row, error)) (backfill.Range, error) {
+	var afterErr, untilErr error
+	r.After, afterErr = edit(r.After)
+	r.Until, untilErr = edit(r.Until)
+	return r, cmp.Or(afterErr, untilErr)
+}
+
+// sealed returns a range as it may be saved, with no plain value of a masked column.
+func (c *Controller) sealed(ctx context.Context, table string, r backfill.Range) (backfill.Range, error) {
+	return withBounds(r, func(key changestreams.Row) (changestreams.Row, error) {
+		return shaping.Seal(ctx, c.job, table, key)
+	})
+}
+
+// SaveDivision reports false if another lane or run has changed the copy's ranges first.
+func (c *Controller) SaveDivision(ctx context.Context, d backfill.Division) (bool, error) {
+	ranges := append([]backfill.Range{d.Narrowed}, d.Added...)
+	for i, r := range ranges {
+		var err error
+		if ranges[i], err = c.sealed(ctx, d.Task.Table.Name, r); err != nil {
+			return false, err
+		}
+	}
+	d.Narrowed, d.Added = ranges[0], ranges[1:]
+	return c.store.SaveDivision(ctx, c.job.Name(), d)
 }
 
 // Replan is for a lane that has found a table changed. It does nothing if the run's epoch is over.
@@ -69,7 +113,13 @@ func (c *Controller) Replan(ctx context.Context, epoch int64) error {
 }
 
 // SaveProgress saves how far ranges are stored.
-func (c *Controller) SaveProgress(ctx context.Context, steps []backfill.Progress) error {
+func (c *Controller) SaveProgress(ctx context.Context, steps []backfill.Progress) (err error) {
+	steps = slices.Clone(steps)
+	for i, step := range steps {
+		if steps[i].Range, err = c.sealed(ctx, step.Table, step.Range); err != nil {
+			return err
+		}
+	}
 	return c.store.SaveProgress(ctx, c.job.Name(), steps)
 }
 
@@ -144,52 +194,4 @@ func (c *Controller) removeExtraRows(
 		removed += mends.Written
 	}
 	return removed, nil
-}
-
-// copyHere copies a table with no pipeline, which rules out a user's steps: the next run does it then.
-func (c chores) copyHere(ctx context.Context, position documents.Position, record reconcile.Table) error {
-	if c.job.HasSteps {
-		return nil
-	}
-	shaper, err := shaping.New(ctx, c.job)
-	if err != nil {
-		return err
-	}
-	w := c.sink.NewWriter()
-	defer w.Close()
-	var lane backfill.Lane
-	for {
-		tasks := lane.Assign(position.Epoch, record.Copy.Tasks(record.Schema(), 0, 1))
-		if len(tasks) == 0 {
-			return nil
-		}
-		page, err := ReadPage(ctx, c.job, tasks[0])
-		if errors.Is(err, dao.ErrSchemaChanged) {
-			return nil // the next plan sees to it
-		}
-		_, leaseErr := c.mayWrite(ctx)
-		if err := cmp.Or(err, leaseErr); err != nil {
-			return err
-		}
-		progress, inTime := lane.PageRead(tasks[0], page.ReadTime, page.Rows, page.Last)
-		if !inTime {
-			return nil
-		}
-		for _, row := range page.Rows {
-			shaped, kept, err := shaper.Apply(row)
-			if kept {
-				err = w.Add(ctx, shaped)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		if err := w.Flush(ctx); err != nil {
-			return err
-		}
-		w.TakeDeadLetters() // they are stored, and no step is there to take them
-		if err := c.SaveProgress(ctx, []backfill.Progress{progress}); err != nil {
-			return err
-		}
-	}
 }

@@ -10,8 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/backfill"
 	"github.com/spanbeam/spanbeam/internal/compare"
+	"github.com/spanbeam/spanbeam/internal/keyrange"
 	"github.com/spanbeam/spanbeam/internal/mirror"
 	"github.com/spanbeam/spanbeam/internal/reconcile"
 	"github.com/spanbeam/spanbeam/internal/terminal"
@@ -41,8 +44,7 @@ type VerifyOptions struct {
 const liveWithin = 5 * time.Second
 
 // Verify compares a mirror with its tables. A row that differs is looked at again once the job's position has passed
-// the
-// time of its read.
+// the time of its read.
 func (c *Controller) Verify(ctx context.Context, options VerifyOptions) (v Verification, err error) {
 	s, err := c.surveyForVerify(ctx, options)
 	if err != nil {
@@ -60,6 +62,13 @@ func (c *Controller) Verify(ctx context.Context, options VerifyOptions) (v Verif
 		v.Behind = v.Behind || copying[d.Table] || behind.Load()
 		options.Report(d)
 	}}
+	pager := newPager(c.job, time.Time{})
+	pager.job.Read.Staleness = 0
+	verifier.Divide = func(
+		ctx context.Context, table changestreams.Table, keys backfill.Range, pieces int,
+	) ([]keyrange.Piece, error) {
+		return pager.divide(ctx, backfill.Task{Table: table, Range: keys}, pieces)
+	}
 	verifier.Await = func(ctx context.Context, at time.Time) error {
 		deadline, stopped := time.Now().Add(options.Patience), false
 		position, err := c.awaitPosition(ctx, at, func(p documents.Position) bool {

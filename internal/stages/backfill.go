@@ -3,13 +3,11 @@ package stages
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/sdf"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/dao"
@@ -58,14 +56,6 @@ func readTables(s beam.Scope, stream *Stream) (rows, commits []beam.PCollection)
 	return rows, commits
 }
 
-const (
-	// rangesAtOnce is how many pages a lane reads at a time.
-	rangesAtOnce = 8
-	// A lane with nothing to read looks for work this often: while others have some, and otherwise.
-	busyPoll = 200 * time.Millisecond
-	idlePoll = time.Second
-)
-
 // backfillFn is the splittable DoFn that reads one lane's share of the tables. In a job that keeps its collections, it
 // lives as long as the job, and reads whatever the records say is left to copy.
 type backfillFn struct {
@@ -87,8 +77,6 @@ func (fn *backfillFn) ProcessElement(ctx context.Context, t *beamcompat.Tracker,
 			return err
 		}
 		turn := backfillTurn{backfillFn: fn, tracker: t, plan: p, lane: lane, emitRow: emitRow}
-		t.Attach(turn.lane.Checkpoint)
-		defer t.Detach()
 		err = turn.take(ctx)
 		if len(turn.progress) > 0 {
 			payload, _ := json.Marshal(turn.progress) // plain data
@@ -105,100 +93,6 @@ func (fn *backfillFn) ProcessElement(ctx context.Context, t *beamcompat.Tracker,
 		fn.AdvanceWatermark(later(turn.readTime, now))
 		return err
 	})
-}
-
-type backfillTurn struct {
-	*backfillFn
-	tracker *beamcompat.Tracker
-	plan    plan
-	lane    backfill.Lane
-	emitRow func(beam.EventTime, changestreams.Change)
-
-	// progress is that of the pages emitted, and readTime the latest at which one was read.
-	progress []backfill.Progress
-	readTime time.Time
-}
-
-func (b *backfillTurn) take(ctx context.Context) error {
-	work, err := findWork(ctx, b.Job, b.plan)
-	if err != nil {
-		return err
-	}
-	metrics := b.Job.Process.Telemetry()
-	for deadline := time.Now().Add(longTurn); time.Now().Before(deadline); {
-		var tasks []backfill.Task
-		if !b.tracker.Claim(func() bool { tasks = b.lane.Assign(work.epoch, work.tasks); return false }) {
-			return nil
-		}
-		metrics.TablesLeft.Set(ctx, b.plan.Lane, int64(backfill.CountTables(tasks)))
-		if len(tasks) == 0 {
-			b.rest(ctx, work)
-			return nil
-		}
-		goOn, err := b.readPages(ctx, work, tasks[:min(len(tasks), rangesAtOnce)])
-		if errors.Is(err, dao.ErrSchemaChanged) {
-			b.Pause(idlePoll)
-			return work.replan(ctx)
-		} else if err != nil || !goOn {
-			return err
-		}
-	}
-	return nil
-}
-
-// rest ends a lane that can get no more work, and has any other ask again later.
-func (b *backfillTurn) rest(ctx context.Context, work backfillWork) {
-	switch {
-	case !b.Job.Sink.Keeps || beamcompat.OnDirectRunner(ctx), work.isPastEnd:
-		b.tracker.Finish()
-	case work.isCopying:
-		b.Pause(busyPoll)
-	default:
-		b.Pause(idlePoll)
-	}
-}
-
-// readPages reads and emits a page of each task. It returns false if the turn must end.
-func (b *backfillTurn) readPages(ctx context.Context, work backfillWork, tasks []backfill.Task) (bool, error) {
-	pages := make([]dao.Page, len(tasks))
-	reads, readCtx := errgroup.WithContext(ctx)
-	for i, task := range tasks {
-		reads.Go(func() (err error) {
-			pages[i], err = controller.ReadPage(readCtx, b.Job, task)
-			return err
-		})
-	}
-	if err := reads.Wait(); err != nil {
-		return false, err
-	}
-	goOn := false
-	for i, page := range pages {
-		if isCurrent, err := work.isCurrent(ctx); err != nil || !isCurrent {
-			return false, err
-		}
-		var progress backfill.Progress
-		inTime := false
-		claimed := b.tracker.Claim(func() bool {
-			progress, inTime = b.lane.PageRead(tasks[i], page.ReadTime, page.Rows, page.Last)
-			return false
-		})
-		if !claimed {
-			return false, nil
-		} else if !inTime {
-			b.Pause(min(tasks[i].NotBefore.Sub(page.ReadTime), idlePoll))
-			continue
-		}
-		at := b.EventTime(page.ReadTime)
-		for _, row := range page.Rows {
-			b.emitRow(at, row)
-		}
-		b.progress, b.readTime, goOn = append(b.progress, progress), later(b.readTime, page.ReadTime), true
-		b.Job.Process.Telemetry().Backfilled.Add(ctx, int64(len(page.Rows)))
-	}
-	if goOn {
-		b.Pause(0)
-	}
-	return goOn, nil
 }
 
 func later(a, b time.Time) time.Time {
@@ -218,7 +112,7 @@ func (fn *saveBackfillFn) ProcessElement(ctx context.Context, commit passedCommi
 	c, err := controller.Open(ctx, fn.Job)
 	if err == nil {
 		defer c.Close()
-		err = c.SaveProgress(ctx, progress)
+		err = saveUnlessStopped(ctx, fn.Job, func(ctx context.Context) error { return c.SaveProgress(ctx, progress) })
 	}
 	if err == nil {
 		err = untilStop(ctx, fn.Job, func(ctx context.Context, c *controller.Controller) error {

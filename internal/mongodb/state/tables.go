@@ -142,20 +142,49 @@ func (s Store) writeTables(ctx context.Context, writes ...mongo.WriteModel) (mat
 	return matched, err
 }
 
-// SaveProgress saves how far ranges are copied. It passes over a step of a copy that has been replaced, one that
-// another run is ahead of, and one that does not follow on from what is saved.
+// SaveProgress saves how far ranges are copied. It passes over a step of a copy that has been replaced, one of a range
+// that has been divided since, one that another run is ahead of, and one that does not follow on from what is saved.
 func (s Store) SaveProgress(ctx context.Context, job string, steps []backfill.Progress) error {
 	_, err := s.writeTables(ctx, convert(steps, func(p backfill.Progress) mongo.WriteModel {
-		path, rows := fmt.Sprint("copy.ranges.", p.Index), mongodb.Field("$gte", p.RowsBefore)
+		path, rows := rangePath(p.Index), mongodb.Field("$gte", p.RowsBefore)
 		if !p.Range.Done {
 			rows = append(rows, mongodb.Field("$lte", p.Range.Rows)...)
 		}
-		guard := bson.D{
-			{Key: "copy.id", Value: p.Copy}, {Key: path + ".rows", Value: rows}, {Key: path + ".done", Value: false},
-		}
+		guard := append(unfinishedRange(p.Copy, p.Index, p.Range.ID), bson.E{Key: path + ".rows", Value: rows})
 		return setIn(job, p.Table, guard, mongodb.Field(path, p.Range))
 	})...)
 	return err
+}
+
+func rangePath(index int) string { return fmt.Sprint("copy.ranges.", index) }
+
+func unfinishedRange(copyID int64, index int, id int64) bson.D {
+	isSame := mongodb.Field("$eq", id)
+	if id == 0 {
+		// Earlier versions stored none.
+		isSame = mongodb.Field("$not", mongodb.Field("$gt", 0))
+	}
+	path := rangePath(index)
+	return bson.D{
+		{Key: "copy.id", Value: copyID}, {Key: path + ".id", Value: isSame}, {Key: path + ".done", Value: false},
+	}
+}
+
+// SaveDivision narrows a range and adds the others, all or nothing. It reports false if the copy's ranges are no longer
+// those that were divided.
+func (s Store) SaveDivision(ctx context.Context, job string, d backfill.Division) (bool, error) {
+	task, path := d.Task, rangePath(d.Task.Index)
+	guard := append(unfinishedRange(task.Copy, task.Index, task.Range.ID),
+		mongodb.Field("copy.ranges", mongodb.Field("$size", task.Ranges))...)
+	// The lane is ahead of what is stored, so the rest of the range stays as it was saved.
+	set := bson.D{
+		{Key: path + ".id", Value: d.Narrowed.ID}, {Key: path + ".until", Value: d.Narrowed.Until},
+		{Key: path + ".estimate", Value: d.Narrowed.Estimate},
+	}
+	for i, r := range d.Added {
+		set = append(set, bson.E{Key: rangePath(task.Ranges + i), Value: r})
+	}
+	return s.writeTables(ctx, setIn(job, task.Table.Name, guard, set))
 }
 
 // SaveSweep saves that a table's copy is done, and whether it must be swept again. It reports false if the copy is no
