@@ -27,7 +27,7 @@ const (
 func insertLog(ctx context.Context, task protocol.Task, db *mongo.Database) (protocol.Result, error) {
 	ready, err := convertChanges(ctx, task, func(change changestreams.Change) bson.Raw {
 		stamp := bsondoc.Stamp{Field: stored.LogExpiry, Time: change.CommitTimestamp.Add(protocol.Lifetime)}
-		return bsondoc.LogDocument(&change, stamp, false)
+		return bsondoc.LogDocument(&change, stamp, bsondoc.Style{})
 	})
 	if err != nil {
 		return protocol.Result{}, err
