@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
@@ -56,9 +54,6 @@ type Running struct {
 	metrics *telemetry.Job
 	ended   chan struct{}
 	err     error
-
-	countRows      func()
-	rowsToBackfill atomic.Int64
 }
 
 // Launch checks the job and hands it to its runner. Call beam.Init first.
@@ -73,7 +68,6 @@ func (j Job) Launch(ctx context.Context) (*Running, error) {
 	d.Local.Stop = cmp.Or(d.Local.Stop, ctx)
 	job := d.Finish()
 	r := &Running{job: job, metrics: job.Process.Telemetry(), ended: make(chan struct{})}
-	r.countRows = sync.OnceFunc(func() { go r.countRowsToBackfill(ctx) })
 	run, err := j.prepare(ctx, job, d.Steps)
 	if err != nil {
 		job.Process.Release()
@@ -177,7 +171,7 @@ type Progress struct {
 
 	Written, Repeated, DeadLetters int64
 	Partitions, Splits             int64
-	// RowsToBackfill is 0 until it is known.
+	// RowsToBackfill is Backfilled and an estimate of what is left, which gets better as the backfill goes on.
 	Backfilled, RowsToBackfill, TablesLeft int64
 }
 
@@ -194,21 +188,11 @@ func (r *Running) Progress() Progress {
 		Start: at(m.Start), ReadTo: cmp.Or(at(m.Watermark), at(m.Start)), End: r.job.Read.End, Position: at(m.Position),
 		Heartbeat: r.job.Read.Heartbeat, Splits: m.Splits.Value(),
 		Written: m.Written.Value(), Repeated: m.Repeated.Value(), DeadLetters: m.DeadLettered.Value(),
-		Backfilled: m.Backfilled.Value(), RowsToBackfill: r.rowsToBackfill.Load(),
+		Backfilled: m.Backfilled.Value(),
 	}
 	p.Partitions, _ = m.Partitions.Value()
 	p.TablesLeft, _ = m.TablesLeft.Value()
-	if p.TablesLeft > 0 {
-		r.countRows()
-	}
+	rowsLeft, _ := m.RowsLeft.Value()
+	p.RowsToBackfill = p.Backfilled + rowsLeft
 	return p
-}
-
-// countRowsToBackfill leaves the count unknown if it fails.
-func (r *Running) countRowsToBackfill(ctx context.Context) {
-	if c, err := controller.Open(ctx, r.job); err == nil {
-		defer c.Close()
-		rows, _ := c.RowsToBackfill(ctx)
-		r.rowsToBackfill.Store(rows)
-	}
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/spanbeam/spanbeam/dao"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/reconcile"
-	"github.com/spanbeam/spanbeam/internal/settings"
 )
 
 // Status is how a job stands, as pipelines.Status describes it.
@@ -108,20 +107,4 @@ func tableStatus(step reconcile.Step, position documents.Position) (_ TableStatu
 		table.State = "rewriting"
 	}
 	return table, table.State != string(reconcile.Ignored) && (record.Mark == nil || len(record.Mark.Columns) > 0)
-}
-
-// RowsToBackfill counts the rows that copies have yet to read, which means reading their tables once more.
-func (c *Controller) RowsToBackfill(ctx context.Context) (rows int64, err error) {
-	records, err := c.store.TablesBeingCopied(ctx, c.job.Name())
-	for _, record := range records {
-		count, err := settings.FromSpanner(ctx, c.job,
-			func(d *dao.ChangeStreamDao, ctx context.Context) (int64, error) {
-				return d.CountRows(ctx, record.Schema())
-			})
-		if err != nil {
-			return 0, err
-		}
-		rows += max(count-record.Copy.Rows(), 0)
-	}
-	return rows, err
 }
