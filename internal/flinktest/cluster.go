@@ -163,7 +163,7 @@ func (c *Cluster) jvms() (started []*child) {
 	return started
 }
 
-// PIDs returns those of the JVMs.
+// PIDs returns those of the job server, the JobManager and then the TaskManagers.
 func (c *Cluster) PIDs() []int { return pidsOf(c.jvms()) }
 
 // Stop kills the cluster, and removes its files.
