@@ -15,29 +15,22 @@ type settings struct {
 	size                       size
 	only                       *regexp.Regexp
 	list, alone, stack, report bool
+	resume                     bool
 	runs, fresh                int
 	profiles                   string
 	seed                       uint64
 }
 
 func parseFlags() (s settings, err error) {
-	flag.BoolVar(
-		&s.size.quick,
-		"quick",
-		false,
-		"run only the short targets that need no Java, on less data, and fail on a miss",
-	)
+	flag.BoolVar(&s.size.quick, "quick", false,
+		"run only the short targets that need no Java, on less data, and fail on a miss")
 	flag.Func("only", "run only the rows whose names match this `regexp`", func(text string) (err error) {
 		s.only, err = regexp.Compile(text)
 		return err
 	})
 	flag.BoolVar(&s.list, "list", false, "print the names of the rows, and run nothing")
-	flag.IntVar(
-		&s.runs,
-		"runs",
-		0,
-		fmt.Sprintf("`rounds` for each row (default %d, or %d with -quick)", usualRounds, quickRounds),
-	)
+	flag.IntVar(&s.runs, "runs", 0,
+		fmt.Sprintf("`rounds` for each row (default %d, or %d with -quick)", usualRounds, quickRounds))
 	flag.Float64Var(&s.size.factor, "size", 1, "multiply the size of every workload by this `factor`")
 	flag.BoolVar(&s.alone, "alone", false, "run only spanbeam's side, and fail if it takes too much memory")
 	flag.StringVar(&s.profiles, "profile", "", "write spanbeam's CPU profiles to this `directory`")
@@ -45,6 +38,7 @@ func parseFlags() (s settings, err error) {
 	flag.BoolVar(&s.stack, "stack", false, "with -fresh, time the Kafka stack too")
 	flag.Uint64Var(&s.seed, "seed", 0, "the `seed` of fresh workloads (default a new one)")
 	flag.BoolVar(&s.report, "report", false, "rewrite the figures and the chart of docs/performance.md")
+	flag.BoolVar(&s.resume, "resume", false, "with -report, measure only what the last such run did not finish")
 	flag.Parse()
 	if s.size.quick {
 		s.runs = cmp.Or(s.runs, quickRounds)
@@ -66,8 +60,10 @@ func (s settings) validate() error {
 		return errors.New("-stack needs -fresh: the usual rows have the stack already")
 	case s.size.quick && s.fresh > 0:
 		return errors.New("-quick chooses among the usual rows: make -fresh quicker with -size or -runs")
+	case s.resume && !s.report:
+		return errors.New("-resume needs -report")
 	case s.report && (isPartial || s.profiles != ""):
-		return errors.New("-report needs every row, undisturbed: it takes only -runs and -seed")
+		return errors.New("-report needs every row, undisturbed: it takes only -runs, -seed and -resume")
 	default:
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/signal"
 	"slices"
@@ -34,6 +35,11 @@ func main() {
 }
 
 func (s settings) run() error {
+	kept, err := s.loadJournal()
+	if err != nil {
+		return err
+	}
+	s.seed = kept.Seed
 	all := groups(s.size, s.seed)
 	if s.fresh > 0 {
 		drawn := trials(s.size, s.seed, s.fresh)
@@ -53,7 +59,7 @@ func (s settings) run() error {
 		}
 		return nil
 	}
-	results, err := s.measure(chosen)
+	results, err := s.measure(chosen, kept)
 	if err != nil {
 		return err
 	}
@@ -79,7 +85,7 @@ func (s settings) choose(all []group) (chosen []group) {
 	return chosen
 }
 
-func (s settings) measure(chosen []group) (results []report.Result, err error) {
+func (s settings) measure(chosen []group, kept *journal) (results []report.Result, err error) {
 	if s.profiles != "" {
 		if err := os.MkdirAll(s.profiles, 0o755); err != nil {
 			return nil, err
@@ -93,19 +99,31 @@ func (s settings) measure(chosen []group) (results []report.Result, err error) {
 	}
 	defer r.Close()
 	for _, g := range chosen {
+		if measured, isKept := kept.Groups[g[0].name]; isKept {
+			results = append(results, measured...)
+			continue
+		}
 		began := time.Now()
-		results = append(results, g.run(ctx, r, s)...)
-		if ctx.Err() != nil {
+		measured := g.run(ctx, r, s)
+		if results = append(results, measured...); ctx.Err() != nil {
 			return nil, errors.New("interrupted")
+		}
+		if err := kept.add(measured); err != nil {
+			return nil, err
 		}
 		fmt.Fprintf(os.Stderr, "measured %s and %d more in %s\n",
 			g[0].name, len(g)-1, time.Since(began).Round(time.Second))
+		for _, r := range measured {
+			if r.Err != nil {
+				fmt.Fprintf(os.Stderr, "%s failed: %v\n", r.Name, r.Err)
+			}
+		}
 	}
 	return results, nil
 }
 
 func (s settings) conclude(rows []row, results []report.Result) error {
-	caption := s.caption(rows)
+	caption := s.caption(rows, results)
 	fmt.Println(caption)
 	problems := []error{report.Print(os.Stdout, results)}
 	for _, r := range results {
@@ -124,7 +142,7 @@ func (s settings) conclude(rows []row, results []report.Result) error {
 	return os.WriteFile(chartPath, []byte(report.Chart(results)), 0o644)
 }
 
-func (s settings) caption(rows []row) string {
+func (s settings) caption(rows []row, results []report.Result) string {
 	machine, scaled := report.Machine(), ""
 	if slices.ContainsFunc(rows, row.needsJava) {
 		machine += ", " + cmp.Or(rig.JavaVersion(), "no Java")
@@ -132,5 +150,15 @@ func (s settings) caption(rows []row) string {
 	if s.size.factor != 1 {
 		scaled = fmt.Sprintf(" Size: %g times the usual.", s.size.factor)
 	}
-	return fmt.Sprintf("Measured on %s. Rounds: %d. Fresh seed: %d.%s\n", machine, s.runs, s.seed, scaled)
+	least, most := math.MaxInt, 0
+	for _, r := range results {
+		if r.Err == nil {
+			least, most = min(least, len(r.Ours)), max(most, len(r.Ours))
+		}
+	}
+	rounds := fmt.Sprint(most)
+	if least < most {
+		rounds = fmt.Sprint(least, " to ", most)
+	}
+	return fmt.Sprintf("Measured on %s. Rounds: %s. Fresh seed: %d.%s\n", machine, rounds, s.seed, scaled)
 }

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"errors"
+	"path/filepath"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -45,5 +48,16 @@ func TestDerivedTargets(t *testing.T) {
 	}
 	if want := []string{"far", "memory (near)"}; !slices.Equal(missed, want) {
 		t.Errorf("%v missed, want %v", missed, want)
+	}
+}
+
+func TestAJournalKeepsOnlyWholeGroups(t *testing.T) {
+	first := &journal{Seed: 7, Groups: map[string][]report.Result{}, path: filepath.Join(t.TempDir(), "journal")}
+	whole := []report.Result{{Name: "a", Ours: []float64{1, 2}, Theirs: []float64{3, 4}, Target: atLeast(2)}}
+	again := &journal{path: first.path}
+	failed := []report.Result{{Name: "b"}, {Err: errors.ErrUnsupported}}
+	err := errors.Join(first.add(whole), first.add(failed), again.load())
+	if err != nil || again.Seed != 7 || !reflect.DeepEqual(again.Groups, map[string][]report.Result{"a": whole}) {
+		t.Errorf("it holds %+v, after %v", again, err)
 	}
 }

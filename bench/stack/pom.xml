@@ -43,4 +43,27 @@
       <version>2.26.1</version>
     </dependency>
   </dependencies>
+
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.11.0</version>
+      </plugin>
+      <plugin>
+        <artifactId>maven-enforcer-plugin</artifactId>
+        <version>3.8.0</version>
+        <configuration>
+          <rules>
+            <requireJavaVersion>
+              <version>25</version>
+            </requireJavaVersion>
+            <requireMavenVersion>
+              <version>3.10</version>
+            </requireMavenVersion>
+          </rules>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
 </project>

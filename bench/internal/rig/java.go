@@ -24,7 +24,7 @@ func (r *Rig) startJava(ctx context.Context) error {
 	}
 	classes := binary(Java)
 	jars = classes + string(filepath.ListSeparator) + jars
-	err = runTool(ctx, javaTool("javac"), "-proc:none", "-Xprefer:source", "-cp", jars,
+	err = runTool(ctx, javaTool("javac"), "--release", "25", "-proc:none", "-Xprefer:source", "-cp", jars,
 		"-d", classes, "-sourcepath", "java", "java/Peer.java")
 	if err != nil {
 		return err

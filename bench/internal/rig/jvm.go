@@ -40,8 +40,9 @@ func classPath(ctx context.Context, pom string) (string, error) {
 	list := filepath.Join(repository, fmt.Sprintf("%x.classpath", sha256.Sum256(text)))
 	if _, err := os.Stat(list); err != nil {
 		fmt.Fprintf(os.Stderr, "fetching the jars of %s into %s\n", pom, repository)
-		err := runTool(ctx, "mvn", "-B", "-q", "-f", pom, "-Dmaven.repo.local="+repository,
-			"dependency:build-classpath", "-Dmdep.outputFile="+list)
+		// Everything is in Maven Central, whatever other repositories the dependencies name.
+		err := runTool(ctx, "mvn", "-B", "-q", "--ignore-transitive-repositories", "-f", pom,
+			"-Dmaven.repo.local="+repository, "enforcer:enforce", "dependency:build-classpath", "-Dmdep.outputFile="+list)
 		if err != nil {
 			return "", err
 		}
@@ -62,6 +63,6 @@ func (r *Rig) startJVM(ctx context.Context, spanner string, arguments ...string)
 	}
 	return start(context.WithoutCancel(ctx), spanner, javaTool("java"), append([]string{
 		"-Duser.home=" + r.dir, "-Djava.io.tmpdir=" + r.dir, "-Djdk.net.hosts.file=" + hosts,
-		"-Dio.grpc.internal.DnsNameResolverProvider.enable_jndi=false",
+		"-Dio.grpc.internal.DnsNameResolverProvider.enable_jndi=false", "-XX:+UseCompactObjectHeaders",
 	}, arguments...)...)
 }
