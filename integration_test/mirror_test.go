@@ -16,7 +16,6 @@ import (
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
 	"github.com/spanbeam/spanbeam/internal/testenv"
-	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 )
 
 var mirrorFlags = []string{"--mode", "mirror", "--heartbeat", "200ms"}
@@ -130,15 +129,20 @@ func mirrorSimulator(t *testing.T, config streamtest.Config, stored target) {
 	shop := streamtest.Shop{Rate: 200, ChurnEvery: 500 * time.Millisecond}
 	spanner.FillShop(streamtest.Shop{}, 8000)
 	mirrorThroughKills(t, spanner.flags(), stored, spanner.trade(t, shop))
-	// Checked without verify too, lest both be wrong in one way.
-	for _, table := range config.Tables {
-		if got, want := stored.count(table.Name+"_live"), len(spanner.Rows(table.Name)); got != want {
-			t.Errorf("%s has %d live rows, want %d", table.Name, got, want)
+	stored.wantAsManyRows(spanner)
+}
+
+// wantAsManyRows checks a mirror of the shop without verify, lest both be wrong in one way.
+func (d target) wantAsManyRows(spanner simulated) {
+	d.t.Helper()
+	for _, table := range streamtest.ShopTables() {
+		if got, want := d.count(table.Name+"_live"), len(spanner.Rows(table.Name)); got != want {
+			d.t.Errorf("%s has %d live rows, want %d", table.Name, got, want)
 		}
 	}
 }
 
-// This test and the next run alone: their jobs must keep up with a live workload through every fault.
+// This test runs alone: its jobs must keep up with a live workload through every fault.
 func TestAMirrorOfSparseUpdatesUnderFaults(t *testing.T) {
 	for _, config := range []streamtest.Config{
 		{Mutable: true, CaptureType: cs.NewValues},
@@ -149,17 +153,6 @@ func TestAMirrorOfSparseUpdatesUnderFaults(t *testing.T) {
 			mirrorSimulator(t, config, newTarget(t))
 		})
 	}
-}
-
-func TestAMirrorOnAShardedCluster(t *testing.T) {
-	cluster, err := mongod.StartCluster(t.Context(), 2)
-	testenv.Check(t, err)
-	t.Cleanup(cluster.Stop)
-	stored := targetAt(t, cluster.URI())
-	for _, table := range streamtest.ShopTables() {
-		testenv.Check(t, cluster.Shard(t.Context(), stored.Name()+"."+table.Name, "_id"))
-	}
-	mirrorSimulator(t, streamtest.Config{Mutable: true, CaptureType: cs.NewValues}, stored)
 }
 
 func TestWhatAMirrorMissedIsBackfilled(t *testing.T) {

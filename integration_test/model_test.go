@@ -90,7 +90,9 @@ func (m *history) play(mayExpire bool) {
 	neighbour, neighbours := m.addNeighbour()
 	for _, job := range []*modelJob{m.mirror, m.log} {
 		m.launch(job, "")
-		job.run.await("its plan", m.hasPassed(job, time.Now()))
+		// The start is saved before the plan, and the settings of a run that is killed in between never held.
+		job.run.await("its start", job.run.says(" job="))
+		job.run.await("its plan", m.hasPassed(job, m.positionOf(job).Start))
 	}
 	for range 24 {
 		m.write()

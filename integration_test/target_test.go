@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -128,6 +129,13 @@ func (d target) positions() (all []savedPosition) {
 	testenv.Check(d.t, err)
 	testenv.Check(d.t, cursor.All(d.t.Context(), &all))
 	return all
+}
+
+// positionsAfter counts the jobs whose position is after a time.
+func (d target) positionsAfter(at time.Time) func() int {
+	return func() int {
+		return len(slices.DeleteFunc(d.positions(), func(p savedPosition) bool { return !p.Time.After(at) }))
+	}
 }
 
 // passes is a condition: that the saved position is after a time.

@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -137,9 +136,7 @@ func shareALog(t *testing.T, random *rand.Rand) {
 		time.Sleep(time.Duration(random.IntN(120)) * time.Millisecond)
 	}
 	// Only what a position has passed can be lost. Anything else is late.
-	pipeline.await("both positions", reaches(len(sources), func() int {
-		return len(slices.DeleteFunc(stored.positions(), func(p savedPosition) bool { return !p.Time.After(last) }))
-	}))
+	pipeline.await("both positions", reaches(len(sources), stored.positionsAfter(last)))
 	t.Logf("the positions passed the last commit after %v", time.Since(last).Round(time.Millisecond))
 	for _, document := range stored.documents("changes") {
 		delete(committed, document.Lookup("new", "A").StringValue())

@@ -11,7 +11,7 @@ import (
 
 const configSet = "config"
 
-// Cluster is a sharded cluster on loopback: a mongos, a config server and shards of one member each.
+// Cluster is a sharded cluster on loopback: a mongos, a config server and shards, at first of one member each.
 type Cluster struct {
 	router  *Server
 	members []*Server // the config server, then the shards
@@ -39,15 +39,17 @@ func (c *Cluster) start(ctx context.Context, binary string) (err error) {
 			set, role = configSet, "--configsvr"
 		}
 		starting.Go(func() (err error) {
-			c.members[i], err = start(ctx, binary, set, []string{role})
+			c.members[i], err = start(ctx, Server{binary: binary, set: set, args: []string{role}})
 			return err
 		})
 	}
 	if err := starting.Wait(); err != nil {
 		return err
 	}
-	mongos := filepath.Join(filepath.Dir(binary), "mongos")
-	if c.router, err = start(ctx, mongos, "", []string{"--configdb", c.members[0].seed()}); err != nil {
+	mongos := Server{
+		binary: filepath.Join(filepath.Dir(binary), "mongos"), args: []string{"--configdb", c.members[0].seed()},
+	}
+	if c.router, err = start(ctx, mongos); err != nil {
 		return err
 	}
 	for _, shard := range c.members[1:] {

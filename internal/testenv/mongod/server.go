@@ -43,6 +43,8 @@ type Server struct {
 	args        []string
 	set         string // the replica set's name, or "" for a mongos
 	port        int
+	// hasPeers says that the set has other members, so that this one may never be primary.
+	hasPeers bool
 
 	process *os.Process
 	exited  chan struct{}
@@ -57,15 +59,14 @@ func Start(ctx context.Context, opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return start(ctx, binary, replicaSet, opts.Args)
+	return start(ctx, Server{binary: binary, set: replicaSet, args: opts.Args})
 }
 
-func start(ctx context.Context, binary, set string, args []string) (*Server, error) {
-	dir, err := os.MkdirTemp("", "spanbeam-mongod-")
-	if err != nil {
+func start(ctx context.Context, wanted Server) (_ *Server, err error) {
+	s := &wanted
+	if s.dir, err = os.MkdirTemp("", "spanbeam-mongod-"); err != nil {
 		return nil, err
 	}
-	s := &Server{binary: binary, dir: dir, args: args, set: set}
 	for range portAttempts {
 		s.port, err = freePort()
 		if err == nil {
@@ -132,7 +133,7 @@ func (s *Server) launch(ctx context.Context, first bool) error {
 		s.state = command.ProcessState
 		close(s.exited)
 	}()
-	if err := s.awaitListening(ctx); err != nil {
+	if err := s.awaitListening(ctx); err != nil || s.hasPeers {
 		return err
 	}
 	if first && s.set != "" {
