@@ -61,9 +61,11 @@ func TestEveryCommitIsStoredOnceWhilePartitionsChurn(t *testing.T) {
 			stored, finishOneLane := db.copyTwice("prism", 1)
 			_, finishThreeLanes := db.copyTwice("prism", 3)
 			_, finishDirect := db.copyTwice("direct", 1)
+			testenv.Eventually(t, "the read to begin", stored.passes(db.start))
+			// The emulator's partitions live for a second or two. The writes end by the clock: each one slows the
+			// emulator, so to go on until a slow read has passed them would make it slower still.
 			writes := db.count(20 * time.Millisecond)
-			// The emulator's partitions live for a second or two.
-			testenv.Eventually(t, "eight seconds of churn to be read", stored.passes(time.Now().Add(8*time.Second)))
+			time.Sleep(10 * time.Second)
 			last := writes.stop()
 			finishOneLane(writes)
 			finishThreeLanes(writes)

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -24,14 +25,22 @@ type emulated struct {
 var dialects = map[string]bool{"GoogleSQL": false, "PostgreSQL": true}
 
 func emulate(t *testing.T, postgres bool, tables ...string) emulated {
-	ddl := append(tables, "CREATE CHANGE STREAM everything FOR ALL")
-	path, err := google.CreateDatabase(t.Context(), postgres, ddl...)
+	return emulateWithRows(t, postgres, tables, nil)
+}
+
+// emulateWithRows stores rows before the stream is made, so that the emulator need not scan them at each poll of it.
+func emulateWithRows(t *testing.T, postgres bool, tables []string, rows []*spanner.Mutation) emulated {
+	path, err := google.CreateDatabase(t.Context(), postgres, tables...)
 	testenv.Check(t, err)
 	t.Cleanup(func() { testenv.Check(t, google.DropDatabase(context.Background(), path)) })
 	client, err := google.Client(t.Context(), path)
 	testenv.Check(t, err)
 	t.Cleanup(client.Close)
 	e := emulated{Client: client, t: t}
+	for some := range slices.Chunk(rows, 1000) {
+		e.apply(some...)
+	}
+	testenv.Check(t, google.UpdateDDL(t.Context(), path, "CREATE CHANGE STREAM everything FOR ALL"))
 	e.start = e.apply()
 	return e
 }

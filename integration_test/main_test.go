@@ -86,7 +86,7 @@ func startSpanner(ctx context.Context) (*emulator.Emulator, error) {
 	if *realInstance != "" {
 		return emulator.UseInstance(ctx, *realInstance)
 	}
-	started, err := emulator.Start()
+	started, err := emulator.Start(emulator.PollSeldom)
 	if err != nil {
 		return nil, err
 	}

@@ -81,17 +81,17 @@ func TestAMirrorOfTheEmulator(t *testing.T) {
 	for dialect, postgres := range dialects {
 		t.Run(dialect, func(t *testing.T) {
 			t.Parallel()
-			db, stored := emulate(t, postgres, schemas[postgres]...), newTarget(t)
-			for from := 0; from < shops; from += 100 {
-				var rows []*spanner.Mutation
-				for id := from; id < from+100; id++ {
-					rows = append(rows, shop(id, id, 0)...)
-				}
-				db.apply(rows...)
+			var rows []*spanner.Mutation
+			for id := range shops {
+				rows = append(rows, shop(id, id, 0)...)
 			}
+			db, stored := emulateWithRows(t, postgres, schemas[postgres], rows), newTarget(t)
 			random := rand.New(rand.NewPCG(1, 2))
 			stopWorkload := inBackground(t, func(ctx context.Context) {
-				for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+				// Each record slows the emulator's polls. So a run that a busy machine draws out must not get ever more.
+				const atFullRate = 750
+				for n := 0; ctx.Err() == nil; n++ {
+					time.Sleep(time.Duration(20+max(n-atFullRate, 0)*2) * time.Millisecond)
 					// The first two shops are left for the end.
 					id := 2 + random.IntN(60)*35
 					if random.IntN(3) == 0 {
@@ -187,12 +187,11 @@ func TestWhatAMirrorMissedIsBackfilled(t *testing.T) {
 
 func TestSchemaChangesNeedNoRestart(t *testing.T) {
 	t.Parallel()
-	db, stored := emulate(t, false, counterTable(false)), newTarget(t)
 	var rows []*spanner.Mutation
 	for id := range 4100 {
 		rows = append(rows, spanner.Insert("counters", []string{"id", "n"}, []any{id, id}))
 	}
-	db.apply(rows...)
+	db, stored := emulateWithRows(t, false, []string{counterTable(false)}, rows), newTarget(t)
 	command := [][]string{db.flags(), stored.flags(), mirrorFlags}
 	run := startProgram(t, "run", append(command, []string{"--max-rate", "1500"})...)
 	run.await("the backfill's first page", reaches(1, stored.counter("counters")))

@@ -106,7 +106,7 @@ func (m *history) play(mayExpire bool) {
 		time.Sleep(time.Duration(m.random.IntN(600)) * time.Millisecond)
 		m.supervise()
 	}
-	m.kill(m.log)
+	m.log.run.kill()
 	m.log.settings = ""
 	m.launch(m.log, "")
 	m.write()

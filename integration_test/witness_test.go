@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -135,6 +137,14 @@ func shareALog(t *testing.T, random *rand.Rand) {
 		committed[mark] = last
 		time.Sleep(time.Duration(random.IntN(120)) * time.Millisecond)
 	}
+	defer func() {
+		if t.Failed() {
+			marks := regexp.MustCompile(`insert-\d+`).FindAllString(seen.record.String(), -1)
+			slices.Sort(marks)
+			t.Logf("the emulator had sent %d of the %d inserts, and %d are stored: see %s",
+				len(slices.Compact(marks)), inserts, stored.count("changes"), seen.save())
+		}
+	}()
 	// Only what a position has passed can be lost. Anything else is late.
 	pipeline.await("both positions", reaches(len(sources), stored.positionsAfter(last)))
 	t.Logf("the positions passed the last commit after %v", time.Since(last).Round(time.Millisecond))
@@ -142,8 +152,8 @@ func shareALog(t *testing.T, random *rand.Rand) {
 		delete(committed, document.Lookup("new", "A").StringValue())
 	}
 	for mark, at := range committed {
-		t.Errorf("%s of %s is not stored. The emulator sent it %d times: see %s",
-			mark, stamp(at), strings.Count(seen.record.String(), mark), seen.save())
+		t.Errorf("%s of %s is not stored. The emulator sent it %d times",
+			mark, stamp(at), strings.Count(seen.record.String(), mark))
 	}
 	testenv.Equal(t, stored.count("changes"), inserts)
 	if sent := strings.Count(seen.record.String(), "insert-"); sent < inserts-len(committed) {

@@ -36,15 +36,19 @@ type Emulator struct {
 	databases        atomic.Int64
 }
 
+// PollSeldom is a flag for an emulator that many read at once. Each open query scans all of its stream's records at
+// every poll, and by default polls ten times a second.
+const PollSeldom = "--change_streams_partition_query_chop_interval=400ms"
+
 // Start runs an emulator on a free port and returns once it is ready.
-func Start() (*Emulator, error) {
+func Start(flags ...string) (*Emulator, error) {
 	binary, err := find()
 	if err != nil {
 		return nil, err
 	}
 	for range startAttempts {
 		var e *Emulator
-		if e, err = start(binary); err == nil {
+		if e, err = start(binary, flags); err == nil {
 			return e, nil
 		}
 	}
@@ -68,7 +72,7 @@ func (e *Emulator) Stop() {
 	<-e.exited
 }
 
-func start(binary string) (*Emulator, error) {
+func start(binary string, flags []string) (*Emulator, error) {
 	addr, err := freeAddress()
 	if err != nil {
 		return nil, err
@@ -85,7 +89,7 @@ func start(binary string) (*Emulator, error) {
 	e := &Emulator{addr: addr, conn: conn, instance: instance, prefix: "db", exited: make(chan struct{})}
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
-	if err := e.launch(binary, cancel); err != nil {
+	if err := e.launch(binary, flags, cancel); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	if err := e.createInstance(ctx); err != nil {
@@ -95,8 +99,9 @@ func start(binary string) (*Emulator, error) {
 	return e, nil
 }
 
-func (e *Emulator) launch(binary string, onExit func()) error {
+func (e *Emulator) launch(binary string, flags []string, onExit func()) error {
 	cmd := exec.Command(binary, "--host_port="+e.addr, "--override_change_stream_partition_token_alive_seconds=1")
+	cmd.Args = append(cmd.Args, flags...)
 	dieWithParent(cmd)
 	started := make(chan error)
 	go func() {
