@@ -183,12 +183,20 @@ func (m *Manager) ensureView(ctx context.Context, p plan) error {
 	if p.found.view != nil {
 		// A view is stale if it outlived a collection of another kind, or holds an earlier created-at lifetime.
 		outlived := !p.found.Exists() && (p.found.record == nil || p.found.record.Kind != p.spec.Kind)
-		stale := outlived || p.found.view.hidesSync() || p.ttl.setsIndex() && p.spec.TTLField == bsondoc.FieldCreatedAt
-		if !stale {
+		stale := outlived || p.ttl.setsIndex() && p.spec.TTLField == bsondoc.FieldCreatedAt
+		if !stale && !p.found.view.hidesSync() {
 			return nil
 		}
 		// Unlike collMod, this needs only the readWrite role.
-		if err := m.db.Collection(view).Drop(ctx); err != nil {
+		err := m.db.Collection(view).Drop(ctx)
+		if !stale && mongodb.ServerCode(err) == mongodb.CodeUnauthorized {
+			// The role in deploy/ may drop nothing, and the old view still shows the right rows.
+			m.warnOfOldView.Do(func() {
+				m.db.Log.Warn("the views of an earlier version stay, since this user may not drop them: "+
+					"for sorts that use an index, drop each, and the job makes it again", "view", view)
+			})
+			return nil
+		} else if err != nil {
 			return err
 		}
 	}

@@ -47,7 +47,8 @@ type Spec struct {
 type Manager struct {
 	db *mongodb.Database
 	// ready has a readiness for each name, table and source.
-	ready sync.Map
+	ready         sync.Map
+	warnOfOldView sync.Once
 }
 
 // readiness is when a collection was last seen to be prepared, and how it was listed.

@@ -1,18 +1,14 @@
 package writer
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -84,28 +80,11 @@ func TestConnectChecksItsArguments(t *testing.T) {
 	refused(t, f.db.Ping(f.ctx), listener.Addr().String(), "connection refused")
 }
 
-// writeCertificate writes a self-signed certificate for loopback, with its key.
-func writeCertificate(t *testing.T, path string) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	testenv.Check(t, err)
-	template := &x509.Certificate{
-		Subject:     pkix.Name{CommonName: "test", Organization: []string{"test"}},
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore:   start.Add(-time.Hour), NotAfter: start.Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
-	}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	testenv.Check(t, err)
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	testenv.Check(t, err)
-	both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})...)
-	testenv.Check(t, os.WriteFile(path, both, 0o600))
-}
-
 func TestTLSPasswordsAndRights(t *testing.T) {
 	t.Parallel()
 	certificate, keyFile := filepath.Join(t.TempDir(), "server.pem"), filepath.Join(t.TempDir(), "key")
-	writeCertificate(t, certificate)
+	own := testenv.NewCertificate()
+	testenv.Check(t, os.WriteFile(certificate, slices.Concat(own.PEM, own.KeyPEM), 0o600))
 	testenv.Check(t, os.WriteFile(keyFile, []byte(rand.Text()), 0o600))
 	secured, err := mongod.Start(t.Context(), mongod.Options{Args: []string{
 		"--keyFile", keyFile, "--tlsMode", "allowTLS", "--tlsCertificateKeyFile", certificate, "--tlsCAFile",
@@ -133,6 +112,17 @@ func TestTLSPasswordsAndRights(t *testing.T) {
 	testenv.Check(t, writer.prepare(mirrorSink))
 	refused(t, writer.prepare(withTTL(logSink, documents.CreatedAt(2*time.Hour))),
 		`grantRolesToUser("writer", [{role: "dbAdmin", db: "app"}])`)
+
+	// The role in deploy/ cannot replace a view of version 1, and must go on with it.
+	role := string(testenv.Must(os.ReadFile("../../../deploy/mongodb-role.json")))
+	owner := login("root", password, "old")
+	owner.run(strings.ReplaceAll(role, "DATABASE", "old"))
+	owner.run(`{"create": "T"}`)
+	owner.run(`{"create": "T_live", "viewOn": "T", "pipeline": [{"$match": {}}, {"$unset": ["_sync", "purgeAt"]}]}`)
+	addUser(root, "least", "spanbeam", "old")
+	least := login("least", password, "old")
+	equal(t, least.put(mirrorSink, change(cs.Insert, 1, 1)), [3]int64{1, 0, 0})
+	equal(t, []int{least.count("T_live"), least.logged("may not drop them")}, []int{1, 1})
 
 	reader, impostor := login("reader", password, "app"), login("writer", "wrong HUNTER2", "app")
 	for phrase, err := range map[string]error{
