@@ -57,6 +57,7 @@ func TestAFirstStartWithManyTables(t *testing.T) {
 	testenv.Check(t, server.Fail(t.Context(), mongod.Fault{Commands: []string{"createIndexes"}, BlockMillis: 6000}))
 	run := s.start(log)
 	spanner.Commit(write(cs.Insert, "T7", 1, "A=meanwhile"))
+	spanner.Commit(write(cs.Update, "T7", 1, "A=again"))
 	run.await("a sign of progress", run.says(`msg="preparing collections"`))
 	testenv.Check(t, server.Fail(t.Context(), mongod.Fault{Commands: []string{"create"}, BlockMillis: 600_000}))
 	run.signal(syscall.SIGTERM).exits(0)
@@ -67,10 +68,13 @@ func TestAFirstStartWithManyTables(t *testing.T) {
 		return status.Lookup("metrics", "commands", "listCollections", "total").AsInt64()
 	}
 	before := listings()
-	s.catchUp(log)
+	s.catchUp(log, "--exclude-mod-type update")
 	testenv.Equal(t, s.count("log_T7_live"), 1)
 	// Each goes through all the database's views, so one for each table would grow with the square of them.
 	if made := listings() - before; made >= count {
 		t.Errorf("%d listings for %d tables", made, count)
 	}
+	// The first run kept updates, though it never came to save a plan.
+	s.catchUp(log)
+	testenv.Equal(t, s.count("log_T7_live"), 2)
 }

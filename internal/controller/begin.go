@@ -96,7 +96,9 @@ func (c *Controller) chooseStart(ctx context.Context, s *survey, running *reconc
 		saved = &documents.Position{
 			Job: c.job.Name(), Source: s.Catalog.Stream.Source, Start: running.JobStart, Time: running.JobStart,
 		}
-	case saved != nil && saved.Settings == "":
+	// The second is a log whose first run saved its start and was killed before its plan. It owes those changes still.
+	case saved != nil && saved.Settings == "",
+		saved != nil && len(s.Records) == 0 && saved.Filter != c.job.Filter() && !c.job.IsMirror():
 		earlier, _ := c.job.As(*saved)
 		s.Earlier = &earlier.Shape
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/spanbeam/spanbeam/dao"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
@@ -38,6 +40,7 @@ func (c chores) do(ctx context.Context) (waiting bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	var toSweep []reconcile.Table
 	rewrites := map[string][]reconcile.Table{}
 	for _, record := range records {
 		if record.Epoch != position.Epoch {
@@ -56,11 +59,12 @@ func (c chores) do(ctx context.Context) (waiting bool, err error) {
 		again := record.Copy != nil && !record.Copy.SweepAgainAt.IsZero()
 		if record.Copy.Unfinished() && record.Copy.Stored() || again &&
 			(c.last || position.Time.After(record.Copy.SweepAgainAt)) {
-			err = c.sweep(ctx, position, record)
+			toSweep = append(toSweep, record)
 		}
-		if waiting = waiting || again || record.Copy.Unfinished(); err != nil {
-			return false, err
-		}
+		waiting = waiting || again || record.Copy.Unfinished()
+	}
+	if err := c.sweepAll(ctx, position, toSweep); err != nil {
+		return false, err
 	}
 	for _, pass := range slices.Sorted(maps.Keys(rewrites)) {
 		done, err := c.rewrite(ctx, position, rewrites[pass])
@@ -69,6 +73,16 @@ func (c chores) do(ctx context.Context) (waiting bool, err error) {
 		}
 	}
 	return waiting, nil
+}
+
+// sweepAll sweeps several tables at a time, since each waits for a majority to save that it is done.
+func (c *Controller) sweepAll(ctx context.Context, position documents.Position, records []reconcile.Table) error {
+	sweeps, ctx := errgroup.WithContext(ctx)
+	sweeps.SetLimit(sweepsAtOnce)
+	for _, record := range records {
+		sweeps.Go(func() error { return c.sweep(ctx, position, record) })
+	}
+	return sweeps.Wait()
 }
 
 // Finish does the chores of a job that stores no more changes for now.
