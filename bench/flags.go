@@ -15,7 +15,7 @@ type settings struct {
 	size                       size
 	only                       *regexp.Regexp
 	list, alone, stack, report bool
-	resume                     bool
+	resume, flink              bool
 	runs, fresh                int
 	profiles                   string
 	seed                       uint64
@@ -36,6 +36,7 @@ func parseFlags() (s settings, err error) {
 	flag.StringVar(&s.profiles, "profile", "", "write spanbeam's CPU profiles to this `directory`")
 	flag.IntVar(&s.fresh, "fresh", 0, "in place of the rows, time this `number` of workloads drawn from the seed")
 	flag.BoolVar(&s.stack, "stack", false, "with -fresh, time the Kafka stack too")
+	flag.BoolVar(&s.flink, "flink", false, "add the rows that run on a Flink cluster, which take some minutes")
 	flag.Uint64Var(&s.seed, "seed", 0, "the `seed` of fresh workloads (default a new one)")
 	flag.BoolVar(&s.report, "report", false, "rewrite the figures and the chart of docs/performance.md")
 	flag.BoolVar(&s.resume, "resume", false, "with -report, measure only what the last such run did not finish")
@@ -63,7 +64,7 @@ func (s settings) validate() error {
 	case s.resume && !s.report:
 		return errors.New("-resume needs -report")
 	case s.report && (isPartial || s.profiles != ""):
-		return errors.New("-report needs every row, undisturbed: it takes only -runs, -seed and -resume")
+		return errors.New("-report needs every row, undisturbed: it takes only -runs, -seed, -flink and -resume")
 	default:
 		return nil
 	}

@@ -41,6 +41,9 @@ func (s settings) run() error {
 	}
 	s.seed = kept.Seed
 	all := groups(s.size, s.seed)
+	if s.flink {
+		all = append(all, flinkGroups(s.size)...)
+	}
 	if s.fresh > 0 {
 		drawn := trials(s.size, s.seed, s.fresh)
 		for _, t := range drawn {

@@ -40,7 +40,7 @@ func (z size) of(usual int) int {
 	return max(int(float64(usual)*z.factor), 1)
 }
 
-// groups lists every row of the table.
+// groups lists every row of the table but those on Flink.
 func groups(z size, seed uint64) []group {
 	return slices.Concat(
 		stackGroups(z), readGroups(z), wideGroups(z), []group{freshReadGroup(z, seed)}, writeGroups(z),

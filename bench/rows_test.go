@@ -13,8 +13,9 @@ import (
 var usualSize = size{factor: 1}
 
 func TestEachRowHasItsOwnName(t *testing.T) {
+	all := slices.Concat(groups(usualSize, 1), flinkGroups(usualSize), trialGroups(trials(usualSize, 1, 2), true))
 	seen := map[string]bool{"": true}
-	for _, r := range slices.Concat(append(groups(usualSize, 1), trialGroups(trials(usualSize, 1, 2), true)...)...) {
+	for _, r := range slices.Concat(all...) {
 		if seen[r.name] {
 			t.Errorf("the name %q is empty or taken", r.name)
 		}

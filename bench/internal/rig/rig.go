@@ -31,6 +31,7 @@ type Rig struct {
 	startUps map[Subject]Sample
 	mongo    *mongoServer
 	java     *jvm
+	flink    flink
 }
 
 // New builds the Go programs. The working directory must be the module's. Size is the
@@ -74,6 +75,8 @@ func (r *Rig) Measure(ctx context.Context, subject Subject, profile string) (Sam
 	switch {
 	case subject.Program == Stack:
 		return r.stacks[subject].measure(ctx)
+	case subject.Program == Flink:
+		return r.measureOnFlink(ctx, subject)
 	case subject.Workload.Live > 0:
 		return r.live(ctx, subject, profile)
 	case subject.Idle > 0:
@@ -108,6 +111,7 @@ func (r *Rig) Rest() {
 	for _, s := range r.sources {
 		s.stop()
 	}
+	r.flink.stop()
 	clear(r.stacks)
 	clear(r.sources)
 	if r.java != nil {

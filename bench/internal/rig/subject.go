@@ -25,7 +25,7 @@ const (
 )
 
 // NeedsJava reports whether the program runs in a JVM.
-func (p Program) NeedsJava() bool { return p == Java || p == Stack }
+func (p Program) NeedsJava() bool { return p == Java || p == Stack || p == Flink }
 
 func (p Program) isOurs() bool    { return p == Ours || p == OursCommand }
 func (p Program) isCommand() bool { return p == OursCommand || p == PeerCommand }
