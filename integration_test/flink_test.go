@@ -134,6 +134,8 @@ func (f flink) keepsAMirror() {
 	s.sql("ALTER TABLE U ADD COLUMN C STRING(MAX) DEFAULT ('c')", "ALTER TABLE U DROP COLUMN A")
 	launcher.await("the new schema", s.shows("U", "1 B=old C=c"))
 	launcher.await("the position", s.passes(time.Now()))
+	testenv.Check(f.t, f.StopJob(f.t.Context(), f.job(), true))
+	launcher.prints(0, "DONE")
 	s.spanbeam("verify").prints(0, "no difference in 2 rows")
 }
 
@@ -201,16 +203,17 @@ func (f flink) losesNothing() {
 
 	launcher := submit()
 	catchUp(launcher)
-	subtasks, err := f.Placements(t.Context(), f.job(), "{Read, Lane")
-	testenv.Check(t, err)
-	slices.Sort(subtasks)
-	testenv.Equal(t, subtasks, []int{0, 1, 2, 3})
+	launcher.await("a lane in each subtask", func() error {
+		subtasks, err := f.Placements(t.Context(), f.job(), "{Read, Lane")
+		slices.Sort(subtasks)
+		return testenv.Unless(slices.Equal(subtasks, []int{0, 1, 2, 3}), "the lanes are in %v (%v)", subtasks, err)
+	})
 	testenv.Equal(t, pool.KillWorkers(), 2)
 	catchUp(launcher)
 	testenv.Check(t, f.ReplaceTaskManager())
 	catchUp(launcher)
-	testenv.Check(t, f.Cancel(t.Context(), f.job()))
-	launcher.exits(0)
+	testenv.Check(t, f.StopJob(t.Context(), f.job(), false))
+	launcher.prints(0, "DONE")
 
 	launcher = submit("--lanes=3", "--rewind")
 	catchUp(launcher)

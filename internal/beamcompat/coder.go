@@ -78,16 +78,21 @@ func appendRestriction(encoded []byte, r *Restriction) []byte {
 	if r.Bounded {
 		flags |= 2
 	}
-	return append(binary.BigEndian.AppendUint64(append(encoded, flags), math.Float64bits(r.Backlog)), r.State...)
+	if r.Hurried {
+		flags |= 4
+	}
+	encoded = binary.BigEndian.AppendUint64(append(encoded, flags), math.Float64bits(r.Backlog))
+	return append(binary.BigEndian.AppendUint64(encoded, uint64(r.ResumeAt)), r.State...)
 }
 
 func readRestriction(encoded []byte) (Restriction, error) {
-	const header = 9
+	const header = 17
 	if len(encoded) < header {
 		return Restriction{}, errors.New("a lane's restriction is damaged")
 	}
 	return Restriction{
-		Done: encoded[0]&1 != 0, Bounded: encoded[0]&2 != 0,
-		Backlog: math.Float64frombits(binary.BigEndian.Uint64(encoded[1:])), State: encoded[header:],
+		Done: encoded[0]&1 != 0, Bounded: encoded[0]&2 != 0, Hurried: encoded[0]&4 != 0,
+		ResumeAt: int64(binary.BigEndian.Uint64(encoded[9:])),
+		Backlog:  math.Float64frombits(binary.BigEndian.Uint64(encoded[1:])), State: encoded[header:],
 	}, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/core/metrics"
 	jobpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/jobmanagement_v1"
 	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/options/jobopts"
 	"github.com/twmb/murmur3"
 	"google.golang.org/protobuf/types/known/structpb"
 )
@@ -34,6 +35,9 @@ func adaptToFlink(request *jobpb.PrepareJobRequest) {
 		name = strings.Join(append([]string{"spanbeam"}, ours...), " ")
 	}
 	options["beam:option:job_name:v1"] = structpb.NewStringValue(name)
+	if isEndless(request.GetPipeline()) && !jobopts.IsLoopback() {
+		keepImpulseOpen(options)
+	}
 	hideRows(request.GetPipeline().GetComponents().GetCoders())
 }
 

@@ -2,7 +2,6 @@ package beamcompat
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -57,6 +56,8 @@ func intercept(inner *grpc.ClientConn) (*grpc.ClientConn, error) {
 type submission struct {
 	inner  *grpc.ClientConn
 	isOurs bool
+	// worker is the id that Prism gives the job's worker.
+	worker string
 }
 
 func (s *submission) call(
@@ -71,6 +72,10 @@ func (s *submission) call(
 		if err := s.adapt(ctx, prepare); err != nil {
 			return err
 		}
+		defer func() {
+			prepared, _ := reply.(*jobpb.PrepareJobResponse)
+			s.worker = fmt.Sprintf("%s[%s]_go", prepared.GetPreparationId(), prepare.GetJobName())
+		}()
 	}
 	return s.inner.Invoke(ctx, method, request, reply, options...)
 }
@@ -97,44 +102,14 @@ func (s *submission) stream(
 	options ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
 	stream, err := s.inner.NewStream(ctx, description, method, options...)
-	if err == nil && strings.HasSuffix(method, "/GetMessageStream") && s.isOurs {
-		stream = &jobMessages{ClientStream: stream}
+	switch worker := outgoingWorkerID(ctx); {
+	case err != nil:
+	case strings.HasSuffix(method, "/GetMessageStream") && s.isOurs:
+		stream = &jobMessages{ClientStream: stream, worker: s.worker}
+	case strings.HasSuffix(method, "/Control") && strings.HasSuffix(worker, "]_go"):
+		stream = &workerAnswers{ClientStream: stream, worker: worker}
 	}
 	return stream, err
-}
-
-// jobMessages cuts a runner's report of our failure down to its cause, and tells a cancel from a failure.
-type jobMessages struct {
-	grpc.ClientStream
-	cause     error
-	cancelled bool
-}
-
-func (m *jobMessages) RecvMsg(into any) error {
-	if err := m.ClientStream.RecvMsg(into); err != nil {
-		return err
-	}
-	response, _ := into.(*jobpb.JobMessagesResponse)
-	if message := response.GetMessageResponse(); message != nil {
-		m.shorten(message)
-	} else if state := response.GetStateResponse(); m.cancelled && state.GetState() == jobpb.JobState_FAILED {
-		state.State = jobpb.JobState_CANCELLED
-	}
-	return nil
-}
-
-func (m *jobMessages) shorten(message *jobpb.JobMessage) {
-	text := message.GetMessageText()
-	if m.cause == nil {
-		m.cause = causeOf(errors.New(text))
-	}
-	switch {
-	case strings.Contains(text, "JobCancellationException"):
-		m.cancelled = true
-		message.MessageText, message.Importance = "the job was cancelled in Flink", jobpb.JobMessage_JOB_MESSAGE_DEBUG
-	case m.cause != nil && message.GetImportance() == jobpb.JobMessage_JOB_MESSAGE_ERROR:
-		message.MessageText = strings.TrimSpace(Failure(m.cause).Error())
-	}
 }
 
 func isOurs(ctx context.Context, request *jobpb.PrepareJobRequest) bool {
@@ -146,7 +121,19 @@ func isOurs(ctx context.Context, request *jobpb.PrepareJobRequest) bool {
 	return ctx.Value(startedHereKey{}) != nil
 }
 
-const nameAnnotation = "spanbeam:job"
+const nameAnnotation, endlessAnnotation = "spanbeam:job", "spanbeam:endless"
+
+// MarkEndless adds to what [Naming] returned that the pipeline does not end by itself.
+func MarkEndless(annotations map[string][]byte) { annotations[endlessAnnotation] = []byte("true") }
+
+func isEndless(pipeline *pipepb.Pipeline) bool {
+	for _, transform := range pipeline.GetComponents().GetTransforms() {
+		if len(transform.GetAnnotations()[endlessAnnotation]) > 0 {
+			return true
+		}
+	}
+	return false
+}
 
 // Naming returns the value of a DoFn's field Annotations by which a pipeline is named after a job in it.
 func Naming(job string) map[string][]byte { return map[string][]byte{nameAnnotation: []byte(job)} }

@@ -41,17 +41,23 @@ func (fn *Splittable) Run(
 		return sdf.StopProcessing(),
 			errors.New("this runner has no watermarks, and is not the direct runner as we know it")
 	}
+	canDrain := OnFlink(ctx) && impulseIsOpen()
+	if canDrain {
+		if next := t.ifHurried(ctx, time.Now()); next != nil {
+			return next, nil
+		}
+	}
 	if OnPrism(ctx) {
 		t.prism = beginPrismTurn(run)
 		defer t.prism.end()
 	}
 	joined, cancel := UntilStop(ctx, stop)
 	defer cancel()
+	ignoresPauses := direct || OnFlink(ctx) && !canDrain
 	var err error
 	for again := !t.IsDone(); again; again = direct && err == nil && !t.IsDone() && ctx.Err() == nil {
 		fn.pause = 0
-		// Flink would call again at once: its timers all fire as soon as a stage's input has ended.
-		if err = turn(joined); err == nil && (direct || OnFlink(ctx)) {
+		if err = turn(joined); err == nil && ignoresPauses {
 			err = retry.Sleep(joined, fn.pause)
 			fn.pause = 0
 		}
@@ -67,6 +73,9 @@ func (fn *Splittable) Run(
 	}
 	if t.prism != nil && t.prism.isBrief {
 		fn.pause = max(fn.pause, briefRest)
+	}
+	if canDrain {
+		fn.pause = t.watchPause(fn.pause, time.Now())
 	}
 	return sdf.ResumeProcessingIn(fn.pause), nil
 }

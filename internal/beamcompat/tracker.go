@@ -17,6 +17,10 @@ type Restriction struct {
 	Bounded bool
 	// Backlog is about how many bytes are waiting.
 	Backlog float64
+	// ResumeAt is when the last pause on Flink was to end, in milliseconds since 1970. Hurried says that the one before
+	// it was cut short.
+	ResumeAt int64
+	Hurried  bool
 }
 
 // Tracker can only be split at fraction 0, a checkpoint. Prism takes a stage's

@@ -35,7 +35,7 @@ func (c *Cluster) StopJob(ctx context.Context, job Job, drain bool) error {
 	return c.request(ctx, http.MethodPost, "/jobs/"+job.ID+"/stop", body, &struct{}{})
 }
 
-// Placements returns, for each vertex whose name has the text, the subtasks that still run. Those with no work have ended.
+// Placements returns, for each vertex whose name has the text, the subtasks that have received an element.
 func (c *Cluster) Placements(ctx context.Context, job Job, text string) (subtasks []int, err error) {
 	var graph struct{ Vertices []struct{ ID, Name string } }
 	if err := c.get(ctx, "/jobs/"+job.ID, &graph); err != nil {
@@ -48,14 +48,16 @@ func (c *Cluster) Placements(ctx context.Context, job Job, text string) (subtask
 		var details struct {
 			Subtasks []struct {
 				Subtask int
-				Status  string
+				Metrics struct {
+					Received int `json:"read-records"`
+				}
 			}
 		}
 		if err := c.get(ctx, "/jobs/"+job.ID+"/vertices/"+vertex.ID, &details); err != nil {
 			return nil, err
 		}
 		for _, subtask := range details.Subtasks {
-			if subtask.Status == "RUNNING" {
+			if subtask.Metrics.Received > 0 {
 				subtasks = append(subtasks, subtask.Subtask)
 			}
 		}

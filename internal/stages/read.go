@@ -49,6 +49,9 @@ func (st *Stream) Lanes() []beam.PCollection {
 	if st.lanes != nil {
 		return st.lanes
 	}
+	if st.job.Read.End.IsZero() {
+		beamcompat.MarkEndless(st.planner.Annotations)
+	}
 	var reports []beam.PCollection
 	for lane := range st.job.Read.Lanes {
 		s := laneScope(st.scope, lane)
