@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -150,6 +151,7 @@ func (c *connections) dial() (*spannerapi.Client, error) {
 	for _, o := range []grpc.DialOption{
 		grpc.WithStaticStreamWindowSize(max(int32(widestWindow)>>(3*len(c.pool)), narrowestWindow)),
 		grpc.WithStaticConnWindowSize(8 * widestWindow),
+		experimental.WithBufferPool(framePool{}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 2 * time.Minute}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: connectTimeout}),
 	} {

@@ -106,7 +106,7 @@ func (d *decoder) messageData(message []byte) {
 		case 3:
 			record.ServerTransactionID = view(taken.bytes)
 		case varint | 4:
-			record.IsLastRecordInTransactionInPartition = taken.scalar != 0
+			record.IsLastRecordInTransactionInPartition = taken.number() != 0
 		case 5:
 			record.TableName = view(taken.bytes)
 		case columnField:
@@ -114,17 +114,17 @@ func (d *decoder) messageData(message []byte) {
 		case modField:
 			mods.extend(before, len(message)-len(rest))
 		case varint | 8:
-			record.ModType = enumName[changestreams.ModType](modTypeNames, taken.scalar)
+			record.ModType = enumName[changestreams.ModType](modTypeNames, taken.number())
 		case varint | 9:
-			record.ValueCaptureType = enumName[changestreams.CaptureType](captureTypeNames, taken.scalar)
+			record.ValueCaptureType = enumName[changestreams.CaptureType](captureTypeNames, taken.number())
 		case varint | 10:
-			record.NumberOfRecordsInTransaction = int64(int32(taken.scalar))
+			record.NumberOfRecordsInTransaction = int64(int32(taken.number()))
 		case varint | 11:
-			record.NumberOfPartitionsInTransaction = int64(int32(taken.scalar))
+			record.NumberOfPartitionsInTransaction = int64(int32(taken.number()))
 		case 12:
 			record.TransactionTag = view(taken.bytes)
 		case varint | 13:
-			record.IsSystemTransaction = taken.scalar != 0
+			record.IsSystemTransaction = taken.number() != 0
 		}
 	}
 	encoded := message[columns.from:columns.to]
@@ -143,9 +143,9 @@ func (d *decoder) messageTimestamp(message []byte) time.Time {
 	for len(message) > 0 {
 		switch taken := d.next(&message); taken.key {
 		case varint | 1:
-			seconds = int64(taken.scalar)
+			seconds = int64(taken.number())
 		case varint | 2:
-			nanos = int64(int32(taken.scalar))
+			nanos = int64(int32(taken.number()))
 		}
 	}
 	return time.Unix(seconds, nanos).UTC()
@@ -166,9 +166,9 @@ func (d *decoder) messageColumns(fields []byte) (types []changestreams.ColumnTyp
 				described := d.cache.describe(&d.firstError, taken.bytes, parseProtoType)
 				column.Type, column.Descriptor = described.code, described.descriptor
 			case varint | 3:
-				column.IsPrimaryKey = taken.scalar != 0
+				column.IsPrimaryKey = taken.number() != 0
 			case varint | 4:
-				column.OrdinalPosition = int64(taken.scalar)
+				column.OrdinalPosition = int64(taken.number())
 			}
 		}
 		types = append(types, column)
@@ -218,7 +218,7 @@ func (d *decoder) messageColumn(column *changestreams.Column, message []byte, ty
 	for len(message) > 0 {
 		switch taken := d.next(&message); taken.key {
 		case varint | 1:
-			index = taken.scalar
+			index = taken.number()
 		case 2:
 			value = taken.bytes
 		}
@@ -227,7 +227,8 @@ func (d *decoder) messageColumn(column *changestreams.Column, message []byte, ty
 		d.fail(errors.New("a value belongs to no column"))
 		return
 	}
-	column.Name, column.Value = types[index].Name, d.columnValue(value, types[index].Type, 0)
+	column.Name, column.Value.Type = types[index].Name, types[index].Type
+	column.Value.Text, column.Value.Form = d.valueText(value, 0)
 }
 
 // enumName keeps a number that it has no name for. Zero is the same as no field at all.

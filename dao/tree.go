@@ -107,7 +107,7 @@ func (t *structTree) text() string {
 	case stringKind:
 		return view(kind.bytes)
 	case boolKind:
-		return strconv.FormatBool(kind.scalar != 0)
+		return strconv.FormatBool(kind.number() != 0)
 	default:
 		return view(t.content(stringKind))
 	}

@@ -125,7 +125,7 @@ func (s *valueStream) split(message []byte) error {
 			s.withinLimit(&f, len(taken.bytes))
 			s.ready = append(s.ready, taken.bytes)
 		case chunkedField:
-			continues = taken.scalar != 0
+			continues = taken.number() != 0
 		}
 	}
 	if len(s.ready) == 0 {

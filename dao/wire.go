@@ -1,6 +1,7 @@
 package dao
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -35,6 +36,8 @@ const (
 	boolKind   protowire.Number = varint | 4
 	structKind protowire.Number = 5
 	listKind   protowire.Number = 6
+
+	stringTag = byte(stringKind)<<3 | byte(protowire.BytesType)
 )
 
 // firstError keeps the first error, so that a decoder can go on with zero values and be checked once, at the end.
@@ -46,11 +49,20 @@ func (f *firstError) fail(err error) {
 	}
 }
 
-// field is one field of a message. Its value is in bytes or in scalar, by wire type.
+// field is one field of a message. It is small enough for the compiler to keep in registers.
 type field struct {
-	key    protowire.Number
-	bytes  []byte
-	scalar uint64
+	key protowire.Number
+	// bytes is a length-delimited field's content, or else the value as it was encoded.
+	bytes []byte
+}
+
+// number returns the value of a varint field.
+func (f field) number() uint64 {
+	if len(f.bytes) == 1 {
+		return uint64(f.bytes[0])
+	}
+	number, _ := protowire.ConsumeVarint(f.bytes)
+	return number
 }
 
 // next takes the first field off a message that is not empty. Once this is inlined the message stays in registers.
@@ -73,9 +85,9 @@ func (f *firstError) cut(b []byte) (taken field, rest []byte) {
 	}
 	switch wireType := protowire.Type(b[0] & 7); {
 	case wireType == protowire.BytesType && start+number <= len(b):
-		return field{key: key, bytes: b[start : start+number]}, b[start+number:]
+		return field{key, b[start : start+number]}, b[start+number:]
 	case wireType == protowire.VarintType:
-		return field{key: varint | key, scalar: uint64(number)}, b[start:]
+		return field{varint | key, b[1:start]}, b[start:]
 	default:
 		return f.cutSlowly(b)
 	}
@@ -85,19 +97,18 @@ func (f *firstError) cutSlowly(b []byte) (taken field, rest []byte) {
 	number, wireType, size := protowire.ConsumeTag(b)
 	if size >= 0 {
 		b = b[size:]
-		switch wireType {
-		case protowire.BytesType:
+		if wireType == protowire.BytesType {
 			taken.bytes, size = protowire.ConsumeBytes(b)
-		case protowire.VarintType:
-			taken.key = varint
-			taken.scalar, size = protowire.ConsumeVarint(b)
-		case protowire.Fixed64Type:
-			taken.key = fixed64
-			taken.scalar, size = protowire.ConsumeFixed64(b)
-		default:
-			taken.key = otherType
+		} else {
 			size = protowire.ConsumeFieldValue(number, wireType, b)
+			taken = field{otherType, b[:max(size, 0)]}
 		}
+	}
+	switch wireType {
+	case protowire.VarintType:
+		taken.key = varint
+	case protowire.Fixed64Type:
+		taken.key = fixed64
 	}
 	if size < 0 || number > protowire.MaxValidNumber {
 		f.fail(errDamaged)
@@ -109,6 +120,10 @@ func (f *firstError) cutSlowly(b []byte) (taken field, rest []byte) {
 
 // kindOf returns the one field that a google.protobuf.Value has set. An empty Value is null.
 func (f *firstError) kindOf(value []byte) field {
+	// Most are a short string and nothing else.
+	if len(value) >= 2 && value[0] == stringTag && value[1] < 0x80 && int(value[1]) == len(value)-2 {
+		return field{stringKind, value[2:]}
+	}
 	kind := field{key: nullKind}
 	for len(value) > 0 {
 		switch taken := f.next(&value); taken.key {
@@ -131,27 +146,28 @@ func (f *firstError) nextElement(list *[]byte) ([]byte, bool) {
 
 // columnValue reads a google.protobuf.Value as the JSON forms of a record would have spelled it.
 func (f *firstError) columnValue(value []byte, t changestreams.Type, depth int) changestreams.Value {
-	kind := f.kindOf(value)
-	v := changestreams.Value{Type: t, Form: changestreams.FormLiteral}
-	switch kind.key {
+	text, form := f.valueText(value, depth)
+	return changestreams.Value{Type: t, Text: text, Form: form}
+}
+
+func (f *firstError) valueText(value []byte, depth int) (string, changestreams.Form) {
+	switch kind := f.kindOf(value); kind.key {
 	case stringKind:
-		v.Form, v.Text = changestreams.FormString, view(kind.bytes)
+		return view(kind.bytes), changestreams.FormString
 	case boolKind:
-		v.Text = strconv.FormatBool(kind.scalar != 0)
+		return strconv.FormatBool(kind.number() != 0), changestreams.FormLiteral
 	case numberKind:
-		number := math.Float64frombits(kind.scalar)
+		number := math.Float64frombits(binary.LittleEndian.Uint64(kind.bytes))
 		if size := math.Abs(number); size == 0 || size >= 1e-6 && size < 1e21 {
-			v.Text = strconv.FormatFloat(number, 'f', -1, 64)
-		} else {
-			v = changestreams.Float64(number)
-			v.Type = t
+			return strconv.FormatFloat(number, 'f', -1, 64), changestreams.FormLiteral
 		}
+		spelled := changestreams.Float64(number)
+		return spelled.Text, spelled.Form
 	case listKind, structKind:
-		v.Text = view(f.compositeJSON(kind, depth))
+		return view(f.compositeJSON(kind, depth)), changestreams.FormLiteral
 	default:
-		v.Form = changestreams.FormNull
+		return "", changestreams.FormNull
 	}
-	return v
 }
 
 func (f *firstError) compositeJSON(kind field, depth int) []byte {

@@ -90,9 +90,16 @@ type instant int64
 
 const never instant = math.MaxInt64
 
+// instantOf saturates, where UnixNano would wrap.
 func instantOf(t time.Time) instant {
-	// Sub saturates, where UnixNano would wrap.
-	return instant(max(t.Sub(time.Unix(0, 0)), 0))
+	switch seconds := t.Unix(); {
+	case seconds < 0:
+		return 0
+	case seconds >= int64(never)/int64(time.Second):
+		return never
+	default:
+		return instant(t.UnixNano())
+	}
 }
 
 func (i instant) time() time.Time { return time.Unix(0, int64(i)).UTC() }
