@@ -3,7 +3,6 @@ package stages
 import (
 	"cmp"
 	"hash/fnv"
-	"io"
 	"reflect"
 	"slices"
 	"time"
@@ -17,23 +16,18 @@ import (
 
 func init() {
 	beam.RegisterType(reflect.TypeFor[Transaction]())
-	beamcompat.RegisterHot(register.Function2x1,
-		func(fn *encodeChangeFn) func(changestreams.Change, func(encodedElement)) error {
+	beamcompat.RegisterHot(register.Function2x0,
+		func(fn *packChangesFn) func(changestreams.Change, func(beam.EventTime, int, encodedBatch)) {
 			return fn.ProcessElement
 		})
-	beamcompat.RegisterHot(register.Function2x1,
-		func(fn *encodeRecordFn) func(changestreams.DataChangeRecord, func(encodedElement)) error {
+	beamcompat.RegisterHot(register.Function2x0,
+		func(fn *packRecordsFn) func(changestreams.DataChangeRecord, func(beam.EventTime, int, encodedBatch)) {
 			return fn.ProcessElement
 		})
-	beamcompat.RegisterHot(register.Function2x1,
-		func(fn *orderedChangesFn) func(commitGroup, func(changestreams.Change)) error {
-			return fn.ProcessElement
-		})
-	beamcompat.RegisterHot(register.Function2x1,
-		func(fn *transactionsFn) func(commitGroup, func(Transaction)) error {
-			return fn.ProcessElement
-		})
-	register.Emitter1[Transaction]()
+	beamcompat.Register[bufferFn[changestreams.Change, asChanges]]()
+	beamcompat.Register[bufferFn[Transaction, asTransactions]]()
+	register.Emitter2[beam.EventTime, changestreams.Change]()
+	register.Emitter2[beam.EventTime, Transaction]()
 }
 
 // Transaction is the records of one transaction, in the order in which they took effect.
@@ -46,8 +40,8 @@ type Transaction struct {
 // OrderByKey returns a PCollection<changestreams.Change> with each row's in commit order.
 func OrderByKey(s beam.Scope, stream *Stream, changes []beam.PCollection) beam.PCollection {
 	shards := stream.job.Read.Lanes
-	return beam.ParDo(s, &orderedChangesFn{},
-		inCommitOrder(s, stream, &encodeChangeFn{Shards: shards}, changes, shards))
+	batches := shuffleBatches(s, stream, &packChangesFn{packer{Shards: shards}}, changes, shards)
+	return inCommitOrder[changestreams.Change, asChanges](s, batches)
 }
 
 // GroupTransactions returns a PCollection<Transaction>, which is in commit order if inOneShard.
@@ -56,55 +50,63 @@ func GroupTransactions(s beam.Scope, stream *Stream, records []beam.PCollection,
 	if inOneShard {
 		shards = 1
 	}
-	return beam.ParDo(s, &transactionsFn{}, inCommitOrder(s, stream, &encodeRecordFn{Shards: shards}, records, shards))
+	batches := shuffleBatches(s, stream, &packRecordsFn{packer{Shards: shards}}, records, shards)
+	return inCommitOrder[Transaction, asTransactions](s, batches)
 }
 
-type encodeChangeFn struct {
-	Shards int
-	codec  elementCodec[changestreams.Change]
-}
+type packChangesFn struct{ packer }
 
-func (fn *encodeChangeFn) ProcessElement(change changestreams.Change, emit func(encodedElement)) error {
+func (fn *packChangesFn) ProcessElement(change changestreams.Change, emit func(beam.EventTime, int, encodedBatch)) {
 	hash := fnv.New32a()
-	_, _ = io.WriteString(hash, change.Table)
+	_, _ = hash.Write([]byte(change.Table))
 	for _, key := range change.RowKey {
-		_, _ = io.WriteString(hash, key.Value.Text)
+		_, _ = hash.Write([]byte(key.Value.Text))
 	}
-	return fn.codec.emit(change, change.CommitTimestamp, int(hash.Sum32()>>1)%fn.Shards, emit)
+	batch := fn.batchFor(hash.Sum32())
+	batch.add(change.CommitTimestamp, batch.writer.Change(&change), emit)
 }
 
-type encodeRecordFn struct {
-	Shards int
-	codec  elementCodec[changestreams.DataChangeRecord]
-}
+type packRecordsFn struct{ packer }
 
-func (fn *encodeRecordFn) ProcessElement(record changestreams.DataChangeRecord, emit func(encodedElement)) error {
+func (fn *packRecordsFn) ProcessElement(
+	record changestreams.DataChangeRecord, emit func(beam.EventTime, int, encodedBatch),
+) {
 	hash := fnv.New32a()
-	_, _ = io.WriteString(hash, record.ServerTransactionID)
-	return fn.codec.emit(record, record.CommitTimestamp, int(hash.Sum32()>>1)%fn.Shards, emit)
+	_, _ = hash.Write([]byte(record.ServerTransactionID))
+	batch := fn.batchFor(hash.Sum32())
+	batch.add(record.CommitTimestamp, batch.writer.Record(&record), emit)
 }
 
-type orderedChangesFn struct {
-	codec elementCodec[changestreams.Change]
-}
+type asChanges struct{}
 
-func (fn *orderedChangesFn) ProcessElement(group commitGroup, emit func(changestreams.Change)) error {
-	changes, err := fn.codec.decode(group)
+func (asChanges) release(at beam.EventTime, items []heldItem, emit func(beam.EventTime, changestreams.Change)) error {
+	// Most timestamps have few enough to stay on the stack.
+	changes := slices.Grow(make([]changestreams.Change, 0, 4), len(items))[:len(items)]
+	for i, item := range items {
+		if _, err := item.reader.Change(item.offset, &changes[i]); err != nil {
+			return err
+		}
+	}
 	slices.SortStableFunc(changes, func(a, b changestreams.Change) int {
 		return cmp.Or(a.Compare(b), cmp.Compare(a.ID.HashHigh, b.ID.HashHigh))
 	})
-	for _, change := range slices.CompactFunc(changes, func(a, b changestreams.Change) bool { return a.ID == b.ID }) {
-		emit(change)
+	for i := range changes {
+		if i == 0 || changes[i].ID != changes[i-1].ID {
+			emit(at, changes[i])
+		}
 	}
-	return err
+	return nil
 }
 
-type transactionsFn struct {
-	codec elementCodec[changestreams.DataChangeRecord]
-}
+type asTransactions struct{}
 
-func (fn *transactionsFn) ProcessElement(group commitGroup, emit func(Transaction)) error {
-	records, err := fn.codec.decode(group)
+func (asTransactions) release(at beam.EventTime, items []heldItem, emit func(beam.EventTime, Transaction)) error {
+	records := make([]changestreams.DataChangeRecord, len(items))
+	for i, item := range items {
+		if _, err := item.reader.Record(item.offset, &records[i]); err != nil {
+			return err
+		}
+	}
 	// A mutable stream promises unique sequences only within a partition.
 	order := func(a, b changestreams.DataChangeRecord) int {
 		return cmp.Or(
@@ -121,10 +123,10 @@ func (fn *transactionsFn) ProcessElement(group commitGroup, emit func(Transactio
 		for count < len(records) && records[count].ServerTransactionID == first.ServerTransactionID {
 			count++
 		}
-		emit(Transaction{
+		emit(at, Transaction{
 			ID: first.ServerTransactionID, CommitTimestamp: first.CommitTimestamp, Records: records[:count:count],
 		})
 		records = records[count:]
 	}
-	return err
+	return nil
 }

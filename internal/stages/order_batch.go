@@ -1,11 +1,12 @@
 package stages
 
 import (
-	"bytes"
+	"cmp"
+	"container/heap"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"reflect"
+	"slices"
 	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
@@ -13,140 +14,183 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 	"github.com/klauspost/compress/s2"
 
-	"github.com/spanbeam/spanbeam/internal/beamcompat"
+	"github.com/spanbeam/spanbeam/internal/recordcodec"
 )
 
-func init() {
-	beamcompat.RegisterHot(register.Function2x0,
-		func(fn *packFn) func(encodedElement, func(beam.EventTime, int, encodedBatch)) {
-			return fn.ProcessElement
-		})
-	register.Emitter1[encodedElement]()
-	register.Emitter3[beam.EventTime, int, encodedBatch]()
-}
+func init() { register.Emitter3[beam.EventTime, int, encodedBatch]() }
 
 const (
 	batchBytes   = 256 << 10
-	batchVersion = 1
+	batchVersion = 2
 )
 
-// encodedElement is an encoded record or change that waits for its turn.
-type encodedElement struct {
-	Shard       int
-	CommitNanos int64
-	Encoded     []byte
-}
-
-// commitGroup is the items of one shard and commit timestamp.
-type commitGroup struct{ Encoded [][]byte }
+var errDamagedBatch = errors.New("held changes are damaged")
 
 // encodedBatch is what crosses the shuffle: many items, since runners charge by the element, or else a progress report.
 type encodedBatch struct {
-	// Items is a version, and then compressed, since runners copy it many times over:
-	// for each element a commit time, a length and that many bytes.
+	// Items is a version, and then compressed, since runners copy it many times over: the bytes of a
+	// recordcodec.Writer, an index entry for each item in commit order, and four bytes that say where the index begins.
 	Items []byte
-	// Nanos is the earliest of their commit times or, with no items, the progress.
+	// Nanos is the commit time of the first item not yet released or, with no items, the progress.
 	Nanos int64
 }
 
-func (p encodedBatch) items() (items []encodedElement, err error) {
-	if p.Items[0] != batchVersion {
-		return nil, fmt.Errorf("held changes have format %d, which needs a newer spanbeam", p.Items[0])
-	}
-	rest, err := s2.Decode(nil, p.Items[1:])
-	for err == nil && len(rest) > 0 {
-		const header = 12
-		if len(rest) < header || len(rest)-header < int(binary.BigEndian.Uint32(rest[8:])) {
-			return nil, errors.New("held changes are damaged")
-		}
-		end := header + int(binary.BigEndian.Uint32(rest[8:]))
-		items = append(items, encodedElement{
-			CommitNanos: int64(binary.BigEndian.Uint64(rest)), Encoded: rest[header:end],
-		})
-		rest = rest[end:]
-	}
-	return items, err
+// indexEntry is stored as eight bytes and four.
+type indexEntry struct {
+	commitNanos int64
+	offset      int
 }
 
-// openBatch is one that is being filled.
-type openBatch struct {
-	items    []byte
-	earliest int64
-}
+const entryBytes = 12
 
-func (o *openBatch) add(commitNanos int64, encoded []byte) {
-	if len(o.items) == 0 || commitNanos < o.earliest {
-		o.earliest = commitNanos
-	}
-	o.items = binary.BigEndian.AppendUint64(o.items, uint64(commitNanos))
-	o.items = append(binary.BigEndian.AppendUint32(o.items, uint32(len(encoded))), encoded...)
-}
-
-// seal leaves o empty.
-func (o *openBatch) seal() encodedBatch {
-	sealed := encodedBatch{Items: append([]byte{batchVersion}, s2.Encode(nil, o.items)...), Nanos: o.earliest}
-	o.items = o.items[:0]
-	return sealed
-}
-
-type packFn struct {
+// packer is the part of a DoFn that fills a batch for each shard.
+type packer struct {
 	Shards int
 	open   []openBatch
 }
 
-func (fn *packFn) StartBundle(func(beam.EventTime, int, encodedBatch)) {
-	fn.open = make([]openBatch, fn.Shards)
-}
-
-func (fn *packFn) ProcessElement(it encodedElement, emit func(beam.EventTime, int, encodedBatch)) {
-	fn.open[it.Shard].add(it.CommitNanos, it.Encoded)
-	if len(fn.open[it.Shard].items) >= batchBytes {
-		fn.send(it.Shard, emit)
+func (p *packer) StartBundle(func(beam.EventTime, int, encodedBatch)) {
+	p.open = make([]openBatch, p.Shards)
+	for shard := range p.open {
+		p.open[shard] = openBatch{shard: shard, writer: recordcodec.NewWriter()}
 	}
 }
 
-func (fn *packFn) FinishBundle(emit func(beam.EventTime, int, encodedBatch)) {
-	for shard, open := range fn.open {
-		if len(open.items) > 0 {
-			fn.send(shard, emit)
+func (p *packer) batchFor(hash uint32) *openBatch { return &p.open[int(hash>>1)%p.Shards] }
+
+func (p *packer) FinishBundle(emit func(beam.EventTime, int, encodedBatch)) {
+	for shard := range p.open {
+		if batch := &p.open[shard]; len(batch.index) > 0 {
+			batch.send(emit)
 		}
 	}
+	p.open = nil
 }
 
-func (fn *packFn) send(shard int, emit func(beam.EventTime, int, encodedBatch)) {
-	sealed := fn.open[shard].seal()
-	emit(mtime.FromTime(time.Unix(0, sealed.Nanos)), shard, sealed)
+// openBatch is one that is being filled.
+type openBatch struct {
+	shard  int
+	writer *recordcodec.Writer
+	index  []indexEntry
+	// compressed is room to work in.
+	compressed []byte
 }
 
-// elementCodec uses the coder that Beam has for T.
-type elementCodec[T any] struct {
-	encoder beam.ElementEncoder
-	decoder beam.ElementDecoder
-}
-
-func (c *elementCodec[T]) emit(element T, commit time.Time, shard int, emit func(encodedElement)) error {
-	if c.encoder == nil {
-		c.encoder = beam.NewElementEncoder(reflect.TypeFor[T]())
+// add notes an item that was given to the writer.
+func (o *openBatch) add(commit time.Time, offset int, emit func(beam.EventTime, int, encodedBatch)) {
+	o.index = append(o.index, indexEntry{commit.UnixNano(), offset})
+	if len(o.writer.Bytes()) >= batchBytes {
+		o.send(emit)
 	}
-	encoded := bytes.NewBuffer(make([]byte, 0, 1024))
-	if err := c.encoder.Encode(element, encoded); err != nil {
-		return err
+}
+
+// send leaves o empty.
+func (o *openBatch) send(emit func(beam.EventTime, int, encodedBatch)) {
+	slices.SortFunc(o.index, func(a, b indexEntry) int { return cmp.Compare(a.commitNanos, b.commitNanos) })
+	plain := o.writer.Bytes()
+	for _, entry := range o.index {
+		plain = binary.BigEndian.AppendUint64(plain, uint64(entry.commitNanos))
+		plain = binary.BigEndian.AppendUint32(plain, uint32(entry.offset))
 	}
-	emit(encodedElement{Shard: shard, CommitNanos: commit.UnixNano(), Encoded: encoded.Bytes()})
+	o.compressed = s2.Encode(o.compressed, binary.BigEndian.AppendUint32(plain, uint32(len(o.writer.Bytes()))))
+	earliest := o.index[0].commitNanos
+	o.writer.Reset()
+	o.index = o.index[:0]
+	emit(eventTimeOf(earliest), o.shard, encodedBatch{append([]byte{batchVersion}, o.compressed...), earliest})
+}
+
+func eventTimeOf(commitNanos int64) beam.EventTime { return mtime.FromTime(time.Unix(0, commitNanos)) }
+
+// heldItem is an encoded record or change.
+type heldItem struct {
+	reader *recordcodec.Reader
+	offset int
+}
+
+// heldBatch is opened only once its first item is due, so few are uncompressed at a time.
+type heldBatch struct {
+	encodedBatch
+	reader *recordcodec.Reader
+	// index has the entries not yet released.
+	index []byte
+}
+
+func (b *heldBatch) open() error {
+	if b.Items[0] != batchVersion {
+		return fmt.Errorf("held changes have format %d, which needs an older or a newer spanbeam", b.Items[0])
+	}
+	plain, err := s2.Decode(nil, b.Items[1:])
+	end := len(plain) - 4
+	if err != nil || end < 0 {
+		return errDamagedBatch
+	}
+	start := int(binary.BigEndian.Uint32(plain[end:]))
+	if start > end || (end-start)%entryBytes != 0 {
+		return errDamagedBatch
+	}
+	b.reader, b.index = recordcodec.NewReader(plain[:start]), plain[start:end]
 	return nil
 }
 
-func (c *elementCodec[T]) decode(group commitGroup) ([]T, error) {
-	if c.decoder == nil {
-		c.decoder = beam.NewElementDecoder(reflect.TypeFor[T]())
-	}
-	elements := make([]T, len(group.Encoded))
-	for i, encoded := range group.Encoded {
-		element, err := c.decoder.Decode(bytes.NewReader(encoded))
-		if err != nil {
-			return nil, err
+// takeEarliest appends the items of the time Nanos, and moves that on. It reports whether any are left.
+func (b *heldBatch) takeEarliest(items []heldItem) (_ []heldItem, more bool) {
+	for ; len(b.index) > 0; b.index = b.index[entryBytes:] {
+		switch commitNanos := int64(binary.BigEndian.Uint64(b.index)); {
+		case commitNanos == b.Nanos:
+			items = append(items, heldItem{b.reader, int(binary.BigEndian.Uint32(b.index[8:]))})
+		case commitNanos > b.Nanos:
+			b.Nanos = commitNanos
+			return items, true
 		}
-		elements[i] = element.(T)
 	}
-	return elements, nil
+	return items, false
+}
+
+// releaseBefore gives release the items of each commit time before bound, in order, and returns what is left.
+func releaseBefore(
+	bound int64, batches []encodedBatch, release func(commitNanos int64, items []heldItem) error,
+) (left []encodedBatch, err error) {
+	held := make(earliestFirst, len(batches))
+	for i, batch := range batches {
+		held[i] = &heldBatch{encodedBatch: batch}
+	}
+	heap.Init(&held)
+	var items []heldItem
+	for len(held) > 0 && held[0].Nanos < bound {
+		first, commitNanos, more := held[0], held[0].Nanos, false
+		if first.reader == nil {
+			if err := first.open(); err != nil {
+				return nil, err
+			}
+		}
+		if items, more = first.takeEarliest(items); more {
+			heap.Fix(&held, 0)
+		} else {
+			heap.Pop(&held)
+		}
+		if len(held) == 0 || held[0].Nanos > commitNanos {
+			if err := release(commitNanos, items); err != nil {
+				return nil, err
+			}
+			items = items[:0]
+		}
+	}
+	for _, batch := range held {
+		left = append(left, batch.encodedBatch)
+	}
+	return left, nil
+}
+
+// earliestFirst implements heap.Interface.
+type earliestFirst []*heldBatch
+
+func (h earliestFirst) Len() int           { return len(h) }
+func (h earliestFirst) Less(i, j int) bool { return h[i].Nanos < h[j].Nanos }
+func (h earliestFirst) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *earliestFirst) Push(batch any)    { *h = append(*h, batch.(*heldBatch)) }
+
+func (h *earliestFirst) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = slices.Delete(*h, len(*h)-1, len(*h))
+	return last
 }

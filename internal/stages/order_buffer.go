@@ -1,11 +1,9 @@
 package stages
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"reflect"
-	"slices"
 	"strconv"
 	"time"
 
@@ -21,14 +19,12 @@ import (
 func init() {
 	beam.RegisterType(reflect.TypeFor[encodedBatch]())
 	beamcompat.Register[broadcastFn]()
-	beamcompat.Register[bufferFn]()
 	register.Emitter2[int, encodedBatch]()
-	register.Emitter2[beam.EventTime, commitGroup]()
 }
 
-// inCommitOrder encodes the inputs, and returns them as a PCollection<commitGroup>, each shard's in order.
-func inCommitOrder[Fn *encodeChangeFn | *encodeRecordFn](
-	s beam.Scope, stream *Stream, encode Fn, inputs []beam.PCollection, shards int,
+// shuffleBatches packs the inputs, and returns them and the stream's progress as a PCollection<KV<int, encodedBatch>>.
+func shuffleBatches[Fn *packChangesFn | *packRecordsFn](
+	s beam.Scope, stream *Stream, pack Fn, inputs []beam.PCollection, shards int,
 ) beam.PCollection {
 	stream.planner.Ordered = true
 	var batches []beam.PCollection
@@ -37,13 +33,22 @@ func inCommitOrder[Fn *encodeChangeFn | *encodeRecordFn](
 	}
 	for i, input := range inputs {
 		s := laneScope(s, i)
-		batches = append(batches,
-			beam.ParDo(s, &packFn{Shards: shards}, beam.ParDo(s, encode, inGlobalWindow(s, input))))
+		batches = append(batches, beam.ParDo(s, pack, inGlobalWindow(s, input)))
 	}
-	return beam.ParDo(s, &bufferFn{
+	return beam.Flatten(s, batches...)
+}
+
+// inCommitOrder returns a PCollection<Out>, each shard's in order.
+func inCommitOrder[Out any, R releaser[Out]](s beam.Scope, batches beam.PCollection) beam.PCollection {
+	return beam.ParDo(s, &bufferFn[Out, R]{
 		Held: state.MakeBagState[encodedBatch]("held"), Earliest: state.MakeValueState[int64]("earliest"),
 		Release: timers.InEventTime("release"),
-	}, beam.Flatten(s, batches...))
+	}, batches)
+}
+
+// releaser emits the items of one shard and commit timestamp: in order, and none twice.
+type releaser[Out any] interface {
+	release(at beam.EventTime, items []heldItem, emit func(beam.EventTime, Out)) error
 }
 
 type broadcastFn struct{ Shards int }
@@ -64,7 +69,7 @@ func (fn *broadcastFn) ProcessElement(ctx context.Context, p streamProgress, emi
 
 // bufferFn releases items up to a progress report once the watermark has passed
 // that report, which shows that all of them have arrived.
-type bufferFn struct {
+type bufferFn[Out any, R releaser[Out]] struct {
 	Held state.Bag[encodedBatch]
 	// Earliest is the least commit time held, or 0.
 	Earliest state.Value[int64]
@@ -75,9 +80,9 @@ type bufferFn struct {
 // holdTag marks the timer that only keeps the watermark back, so that no output is late.
 const holdTag = "hold"
 
-func (fn *bufferFn) ProcessElement(
+func (fn *bufferFn[Out, R]) ProcessElement(
 	at beam.EventTime, sp state.Provider, tp timers.Provider, _ int, p encodedBatch,
-	_ func(beam.EventTime, commitGroup),
+	_ func(beam.EventTime, Out),
 ) error {
 	if len(p.Items) == 0 {
 		fn.Release.Set(tp, after(at), timers.WithTag(strconv.FormatInt(p.Nanos, 10)))
@@ -93,7 +98,7 @@ func (fn *bufferFn) ProcessElement(
 	return fn.Held.Add(sp, p)
 }
 
-func (fn *bufferFn) holdFrom(sp state.Provider, tp timers.Provider, earliest int64) error {
+func (fn *bufferFn[Out, R]) holdFrom(sp state.Provider, tp timers.Provider, earliest int64) error {
 	if earliest == 0 {
 		fn.Release.ClearTag(tp, holdTag)
 	} else {
@@ -103,8 +108,8 @@ func (fn *bufferFn) holdFrom(sp state.Provider, tp timers.Provider, earliest int
 	return fn.Earliest.Write(sp, earliest)
 }
 
-func (fn *bufferFn) OnTimer(
-	sp state.Provider, tp timers.Provider, _ int, timer timers.Context, emit func(beam.EventTime, commitGroup),
+func (fn *bufferFn[Out, R]) OnTimer(
+	sp state.Provider, tp timers.Provider, _ int, timer timers.Context, emit func(beam.EventTime, Out),
 ) error {
 	if timer.Tag == holdTag {
 		return nil
@@ -120,26 +125,17 @@ func (fn *bufferFn) OnTimer(
 	if err != nil {
 		return err
 	}
-	due, kept, err := splitAt(held, bound)
-	if err == nil {
-		err = fn.keep(sp, tp, kept)
-	}
+	var releaser R
+	left, err := releaseBefore(bound, held, func(commitNanos int64, items []heldItem) error {
+		return releaser.release(eventTimeOf(commitNanos), items, emit)
+	})
 	if err != nil {
 		return err
 	}
-	slices.SortStableFunc(due, func(a, b encodedElement) int { return cmp.Compare(a.CommitNanos, b.CommitNanos) })
-	var group commitGroup
-	for i, it := range due {
-		group.Encoded = append(group.Encoded, it.Encoded)
-		if i+1 == len(due) || due[i+1].CommitNanos != it.CommitNanos {
-			emit(mtime.FromTime(time.Unix(0, it.CommitNanos)), group)
-			group = commitGroup{}
-		}
-	}
-	return nil
+	return fn.keep(sp, tp, left)
 }
 
-func (fn *bufferFn) keep(sp state.Provider, tp timers.Provider, batches []encodedBatch) error {
+func (fn *bufferFn[Out, R]) keep(sp state.Provider, tp timers.Provider, batches []encodedBatch) error {
 	if err := fn.Held.Clear(sp); err != nil {
 		return err
 	}
@@ -153,30 +149,4 @@ func (fn *bufferFn) keep(sp state.Provider, tp timers.Provider, batches []encode
 		}
 	}
 	return fn.holdFrom(sp, tp, earliest)
-}
-
-// splitAt returns the items before bound, and the rest in batches.
-func splitAt(batches []encodedBatch, bound int64) (due []encodedElement, kept []encodedBatch, err error) {
-	for _, p := range batches {
-		if p.Nanos >= bound {
-			kept = append(kept, p)
-			continue
-		}
-		items, err := p.items()
-		if err != nil {
-			return nil, nil, err
-		}
-		var rest openBatch
-		for _, it := range items {
-			if it.CommitNanos < bound {
-				due = append(due, it)
-			} else {
-				rest.add(it.CommitNanos, it.Encoded)
-			}
-		}
-		if len(rest.items) > 0 {
-			kept = append(kept, rest.seal())
-		}
-	}
-	return due, kept, nil
 }
