@@ -69,6 +69,9 @@ func TestNothingOfOursCrossesAStageAsARow(t *testing.T) {
 	p, s := beam.NewPipelineWithRoot()
 	job := settings.Job{Read: settings.Read{Lanes: 2}, Sink: settings.Sink{Layout: documents.Layout{Mode: documents.Mirror}}}
 	testenv.Must(Replicate(s, job, nil))
+	stream := Read(s, job)
+	OrderByKey(s, stream, []beam.PCollection{Changes(s, stream.Lanes()[0])})
+	GroupTransactions(s, stream, stream.Lanes(), false)
 
 	edges, _, err := p.Build()
 	testenv.Check(t, err)

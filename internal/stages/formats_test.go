@@ -49,7 +49,7 @@ func TestWhatRunnersStoredOpens(t *testing.T) {
 
 func TestLaterFormatsAreRefused(t *testing.T) {
 	_, planErr := decodePlan([]byte(`{"Version": 2}`))
-	_, batchErr := encodedBatch{Items: []byte{batchVersion + 1}}.items()
+	batchErr := (&heldBatch{encodedBatch: encodedBatch{Items: []byte{batchVersion + 1}}}).open()
 	_, laneErr := backfill.RestoreLane([]byte{3})
 	for _, err := range []error{planErr, batchErr, laneErr} {
 		if err == nil || !strings.Contains(err.Error(), "newer spanbeam") {

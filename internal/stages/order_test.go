@@ -41,17 +41,20 @@ func TestBatchesReleaseEachChangeOnceAndInOrder(t *testing.T) {
 				got = append(got, change)
 			})
 		}))
-		due := slices.DeleteFunc(slices.Clone(want), func(c cs.Change) bool { return !c.CommitTimestamp.Before(bound) })
+		later := func(c cs.Change) bool { return !c.CommitTimestamp.Before(bound) }
+		due := slices.DeleteFunc(slices.Clone(want), later)
 		slices.SortFunc(due, cs.Change.Compare)
 		if !slices.EqualFunc(got, due, func(a, b cs.Change) bool { return a.ID == b.ID && a.New[0] == b.New[0] }) {
-			t.Fatalf("%d changes were released before %v, which are not the %d that were due", len(got), bound, len(due))
+			t.Fatalf("the %d changes released before %v are not the %d due", len(got), bound, len(due))
 		}
 	}
 	testenv.Equal(t, len(held), 0)
 }
 
 func TestADamagedBatchIsRefused(t *testing.T) {
-	for _, items := range []string{"\x02", "\x02\x00", "\x02\x04\x0c\x00\x00\x00\x01", "\x02\x05\x10a\x00\x00\x00\x00"} {
+	for _, items := range []string{
+		"\x02", "\x02\x00", "\x02\x04\x0c\x00\x00\x00\x01", "\x02\x05\x10a\x00\x00\x00\x00",
+	} {
 		batch := heldBatch{encodedBatch: encodedBatch{Items: []byte(items)}}
 		testenv.WantError(t, batch.open(), "damaged")
 	}
