@@ -151,3 +151,9 @@ func (s Store) DeleteDeadLetters(ctx context.Context, job string, ids ...string)
 	})
 	return deleted, err
 }
+
+// LetterID returns the id that a letter is stored under, if it is.
+func LetterID(letter DeadLetter) (string, error) {
+	head, _, err := encodeLetter(letter)
+	return head.ID, err
+}
