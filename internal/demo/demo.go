@@ -17,18 +17,19 @@ import (
 
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
 	"github.com/spanbeam/spanbeam/documents"
+	"github.com/spanbeam/spanbeam/internal/controller"
 	"github.com/spanbeam/spanbeam/internal/testenv/mongod"
 	"github.com/spanbeam/spanbeam/pipelines"
 	"github.com/spanbeam/spanbeam/transforms"
 )
 
 const (
-	lifetime = 8 * time.Second
-	// earlierTransactions happen before the job starts, so that the mirror has rows to backfill.
-	earlierTransactions = 500
+	lifetime = 5 * time.Second
+	// lookInterval spares the viewer most of the wait for a plan or an audit.
+	lookInterval = 2 * time.Second
+	// earlierOrders are placed before the job starts, so that the mirror has rows to backfill.
+	earlierOrders = 50
 )
-
-var shop = streamtest.Shop{Seed: 1, Rate: 200}
 
 // Run tells the story on out, and leaves nothing behind. It ends early, without an error, if ctx does.
 func Run(ctx context.Context, out io.Writer) error {
@@ -51,22 +52,29 @@ func run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer func() { _ = client.Disconnect(context.WithoutCancel(ctx)) }()
-	spanner, err := streamtest.Start(streamtest.Config{Tables: streamtest.ShopTables()})
+	spanner, err := streamtest.Start(streamtest.Config{Tables: tables})
 	if err != nil {
 		return err
 	}
 	defer spanner.Close()
-	spanner.FillShop(shop, earlierTransactions)
+	story := &story{out: out, spanner: spanner, shop: openShop(spanner), db: client.Database("shop")}
+	for range earlierOrders {
+		story.shop.placeOrder()
+	}
+	usual := controller.SetLookInterval(lookInterval)
+	fmt.Fprintf(out, "The jobs are real. To save you the wait they plan and audit every %v, not every %v.\n",
+		lookInterval, usual)
 
-	story := &story{out: out, spanner: spanner, db: client.Database("shop"), start: spanner.Now()}
-	warnings := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	// The audit warns of what it mends, which the story tells.
+	problems := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
 	mirror := pipelines.Job{
 		Database: spanner.Database(), Stream: spanner.Stream(), Emulator: spanner.Addr(),
 		MongoURI: server.URI(), MongoDB: story.db.Name(),
-	}.With(transforms.WithLogger(warnings))
+	}.With(transforms.WithLogger(problems))
 	log := mirror
-	log.Start, log.TTL = pipelines.Time{At: story.start}, documents.ExpireAfter(lifetime)
+	log.Start, log.TTL = pipelines.Time{At: spanner.Now()}, documents.ExpireAfter(lifetime)
 	mirror.Name, mirror.Mode = "mirror", documents.Mirror
+	mirror.TableSettings = map[string]pipelines.Table{"Orders": {Embed: map[string]string{"items": "OrderItems"}}}
 	story.mirror = mirror
 
 	running, ctx := errgroup.WithContext(ctx)
@@ -77,7 +85,6 @@ func run(ctx context.Context, out io.Writer) error {
 		if err != nil {
 			return err
 		}
-		story.log = launched
 		running.Go(func() error {
 			if err := launched.Wait(); err != nil || stop.Err() != nil {
 				return err
@@ -93,6 +100,6 @@ func run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	fmt.Fprintln(out, "\nThe pipeline has stopped and everything is cleaned up. For a real database, see: "+
-		"spanbeam run --help")
+		"spanbeam init --help")
 	return nil
 }
