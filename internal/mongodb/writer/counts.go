@@ -13,13 +13,15 @@ type Outcomes struct {
 }
 
 func (o *Outcomes) add(e *entry) {
+	superseded := int64(len(e.superseded))
 	switch e.outcome {
 	case rejected:
 		o.DeadLettered++
+		o.Repeated += superseded
 	case repeated:
-		o.Repeated++
+		o.Repeated += 1 + superseded
 	default:
-		o.Written++
+		o.Written += 1 + superseded
 	}
 }
 
@@ -45,5 +47,8 @@ func (c *Counts) add(e *entry, acknowledged time.Time) {
 	c.Outcomes.add(e)
 	if e.outcome == written && !e.change.Snapshot && e.own == nil {
 		c.Latencies.Add(acknowledged.Sub(e.change.CommitTimestamp))
+		for _, commit := range e.superseded {
+			c.Latencies.Add(acknowledged.Sub(commit))
+		}
 	}
 }

@@ -2,6 +2,7 @@ package writer
 
 import (
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -37,6 +38,10 @@ type entry struct {
 	// key is set where entries can share an _id.
 	key  string
 	size int
+	// superseded has the commit times of the earlier changes that the entry stands for. FollowsInsert says that the
+	// first of them is an insert.
+	superseded    []time.Time
+	followsInsert bool
 	// isHideMarker is set on a row that only hides another. It may use the room that other entries leave.
 	isHideMarker bool
 	// sparesForeign is set on a tombstone that must not replace a document which spanbeam did not write.

@@ -3,7 +3,6 @@ package writer
 import (
 	"slices"
 
-	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 )
@@ -22,7 +21,7 @@ func (u rowUpdate) isPlain() bool {
 // startsRow reports whether the first change of the document's own row is an insert or a copy.
 func (u rowUpdate) startsRow() bool {
 	first := slices.IndexFunc(u.entries, func(e *entry) bool { return e.path == nil })
-	return first >= 0 && u.entries[first].change.ModType == changestreams.Insert && u.isPlain()
+	return first >= 0 && u.entries[first].startsRow() && u.isPlain()
 }
 
 // replacement returns the version of the last change, if that is a whole row or a delete and leaves nothing older.

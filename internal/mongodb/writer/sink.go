@@ -51,6 +51,7 @@ type Sink struct {
 	// Collections prepares those that the sink writes to.
 	Collections *collections.Manager
 
+	writers      atomic.Int32 // that are open
 	schemas      schemas
 	reads        *semaphore.Weighted // of readBudget
 	destinations sync.Map            // [3]string{collection, table of a mirror, source} -> *destination

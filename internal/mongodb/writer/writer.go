@@ -47,32 +47,13 @@ type tableID struct {
 	table  string
 }
 
-// queue has one batch open and at most one in flight. A key always takes the
-// same queue, so it is never in two batches in flight.
-type queue struct {
-	open         []*entry
-	openBytes    int
-	added, acked int64
-	flushTo      int64
-	wake         chan struct{}
-}
-
-func (q *queue) full() bool {
-	return len(q.open) >= mongodb.BatchSize || q.openBytes >= mongodb.BatchBytes
-}
-
-func (q *queue) signal() {
-	select {
-	case q.wake <- struct{}{}:
-	default:
-	}
-}
-
 // NewWriter starts a Writer, which runs until Close.
 func (s *Sink) NewWriter() *Writer {
 	ctx, stop := context.WithCancel(context.Background())
 	w := &Writer{sink: s, seed: maphash.MakeSeed(), tables: map[tableID]*table{}, stop: stop}
 	w.changed = sync.NewCond(&w.mu)
+	s.writers.Add(1)
+	context.AfterFunc(ctx, func() { s.writers.Add(-1) })
 	for i := range w.queues {
 		w.queues[i].wake = make(chan struct{}, 1)
 		w.senders.Go(func() { w.drain(ctx, &w.queues[i]) })
@@ -118,8 +99,7 @@ func (w *Writer) enqueue(ctx context.Context, e *entry) error {
 	if err := w.await(ctx, func() bool { return !q.full() }); err != nil {
 		return err
 	}
-	q.open, q.openBytes = append(q.open, e), q.openBytes+e.size
-	q.added++
+	q.add(e, int(w.sink.writers.Load()))
 	w.added++
 	if len(q.open) == 1 || q.full() {
 		q.signal()
@@ -211,15 +191,15 @@ func (w *Writer) take(ctx context.Context, q *queue) []*entry {
 	var lingered <-chan time.Time
 	for due := false; ; {
 		w.mu.Lock()
-		batch := q.open
-		if len(batch) > 0 && (due || q.full() || q.flushTo > q.acked) {
-			q.open, q.openBytes = make([]*entry, 0, len(batch)), 0
+		isWaiting := len(q.open) > 0
+		if isWaiting && (due || len(q.open) >= mongodb.BatchSize || q.full() || q.flushTo > q.acked) {
+			batch := q.take()
 			w.changed.Broadcast()
 			w.mu.Unlock()
 			return batch
 		}
 		w.mu.Unlock()
-		if len(batch) > 0 && lingered == nil {
+		if isWaiting && lingered == nil {
 			lingered = time.After(linger)
 		}
 		select {
@@ -238,10 +218,10 @@ func (w *Writer) acknowledge(q *queue, batch []*entry) {
 	defer w.mu.Unlock()
 	for _, e := range batch {
 		w.counts.add(e, now)
+		q.acked += int64(1 + len(e.superseded))
 		if e.outcome == rejected {
 			w.letters = append(w.letters, e.deadLetter())
 		}
 	}
-	q.acked += int64(len(batch))
 	w.changed.Broadcast()
 }
