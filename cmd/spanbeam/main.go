@@ -70,7 +70,8 @@ func newRoot() *cobra.Command {
 		return pflag.NormalizedName(strings.ToLower(strings.ReplaceAll(name, "_", "-")))
 	})
 	root.AddCommand(demoCommand(), runCommand(), tailCommand(), checkCommand(),
-		statusCommand(), verifyCommand(), repairCommand(), historyCommand(), deadLettersCommand(), forgetCommand())
+		statusCommand(), verifyCommand(), repairCommand(), historyCommand(), deadLettersCommand(), forgetCommand(),
+		eraseCommand())
 	setUpUsage(root)
 	return root
 }

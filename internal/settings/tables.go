@@ -104,7 +104,7 @@ func (j Job) MaskSecret(ctx context.Context) ([]byte, error) {
 	return nil, errors.New("the mask key is not the one that the job last ran with")
 }
 
-func maskKeyID(key []byte) string { return changestreams.Hash(key)("spanbeam mask key")[:8] }
+func maskKeyID(key []byte) string { return IDOfMask(changestreams.Hash(key)) }
 
 // Ready returns the job with its MaskKeyID, which [Job.Stored] and plans need.
 func (j Job) Ready(ctx context.Context) (Job, error) {

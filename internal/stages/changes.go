@@ -9,6 +9,7 @@ import (
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/internal/beamcompat"
+	"github.com/spanbeam/spanbeam/internal/mongodb/writer"
 	"github.com/spanbeam/spanbeam/internal/settings"
 	"github.com/spanbeam/spanbeam/internal/shaping"
 	"github.com/spanbeam/spanbeam/internal/terminal"
@@ -56,6 +57,7 @@ func Reshape(s beam.Scope, job settings.Job, changes beam.PCollection) beam.PCol
 type shapeFn struct {
 	Job    settings.Job
 	shaper *shaping.Shaper
+	erased writer.ErasureFilter
 }
 
 func (fn *shapeFn) ProcessElement(
@@ -69,6 +71,11 @@ func (fn *shapeFn) ProcessElement(
 		fn.shaper = shaper
 	}
 	shaped, kept, err := fn.shaper.Apply(change)
+	if kept {
+		var isErased bool
+		isErased, err = fn.erased.Drops(ctx, &fn.Job, &change, &shaped)
+		kept = !isErased
+	}
 	if err != nil {
 		return beamcompat.Failure(err)
 	} else if kept {

@@ -15,7 +15,7 @@ const (
 )
 
 // OwnCollections lists them all.
-var OwnCollections = []string{Positions, Backfills, DeadLetters, Collections}
+var OwnCollections = []string{Positions, Backfills, DeadLetters, Collections, Erasures}
 
 // ValidateCollection reports whether documents can be written to a collection of that name.
 func ValidateCollection(name string) error {

@@ -48,6 +48,8 @@ type entry struct {
 	sparesForeign bool
 	// isReplay is set on a dead letter that is tried again.
 	isReplay bool
+	// isErased is set once what the target has of an erased entry is removed.
+	isErased bool
 	// edit is set, and row has only the id, if the entry changes whatever document is stored.
 	edit func(*bsondoc.Row)
 

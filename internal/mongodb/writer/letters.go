@@ -164,6 +164,10 @@ func (l Letters) Rewrite(ctx context.Context, letter state.DeadLetter) error {
 	err = l.sink.db.Retry(ctx, func(ctx context.Context) error {
 		return state.Of(l.sink.db).SaveDeadLetters(ctx, again)
 	})
+	if err == nil {
+		// Its row may have been erased since the letter was read.
+		err = l.sink.dropErased(ctx, []*entry{e}, true)
+	}
 	if err != nil || again[0].ID == letter.ID {
 		return err
 	}

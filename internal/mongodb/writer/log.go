@@ -34,7 +34,7 @@ func (f logForm) collection(name string, _ *mirror.Table) collections.Spec {
 		spec.TTLField = bsondoc.FieldExpireAt
 	}
 	if f.KeyIndex {
-		spec.Indexes = append(spec.Indexes, ascending(bsondoc.KeyIndexFields...))
+		spec.Indexes = append(spec.Indexes, ascending(bsondoc.KeyIndexFields...), ascending(bsondoc.KeyColumnsIndex))
 	}
 	return spec
 }

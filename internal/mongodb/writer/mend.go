@@ -49,8 +49,10 @@ func (s *Sink) Mend(
 		return Mends{}, nil
 	}
 	if err = s.pace(ctx, len(entries)); err == nil {
-		err = s.withCollection(ctx, t.to, func(ctx context.Context) error {
-			return s.form.store(ctx, t.to, withOutcome(entries, pending))
+		err = s.unlessErased(ctx, entries, func() error {
+			return s.withCollection(ctx, t.to, func(ctx context.Context) error {
+				return s.form.store(ctx, t.to, withOutcome(entries, pending))
+			})
 		})
 	}
 	mends := Mends{Written: len(withOutcome(entries, written))}

@@ -53,6 +53,7 @@ type Sink struct {
 
 	writers      atomic.Int32 // that are open
 	schemas      schemas
+	erasures     erasures
 	reads        *semaphore.Weighted // of readBudget
 	destinations sync.Map            // [3]string{collection, table of a mirror, source} -> *destination
 }
@@ -208,6 +209,10 @@ const collectionsAtOnce = 64
 
 // send settles every entry of a batch, waiting out any outage. Those that are rejected become dead letters.
 func (s *Sink) send(ctx context.Context, batch []*entry) error {
+	return s.unlessErased(ctx, batch, func() error { return s.sendToEach(ctx, batch) })
+}
+
+func (s *Sink) sendToEach(ctx context.Context, batch []*entry) error {
 	sends, ctx := errgroup.WithContext(ctx)
 	sends.SetLimit(collectionsAtOnce)
 	for _, entries := range groupBy(batch, func(e *entry) *destination { return e.table.to }) {
