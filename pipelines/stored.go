@@ -7,8 +7,6 @@ import (
 	"iter"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/controller"
@@ -16,27 +14,6 @@ import (
 	"github.com/spanbeam/spanbeam/internal/mongodb/state"
 	"github.com/spanbeam/spanbeam/internal/mongodb/writer"
 )
-
-// History yields a log's documents for one row or one span of time, in commit order and always through an index.
-// One row's need [Job].KeyIndex. The job's database and stream, if set, are the default for the query's source.
-func (j Job) History(ctx context.Context, q documents.HistoryQuery) iter.Seq2[bson.Raw, error] {
-	return func(yield func(bson.Raw, error) bool) {
-		if err := q.Validate(); err != nil {
-			yield(nil, invalid(err))
-			return
-		}
-		job, db, err := j.openTarget(ctx)
-		if err != nil {
-			yield(nil, err)
-			return
-		}
-		defer db.Close()
-		if source := job.Read.Source; q.Source == "" && source.Database != "" && source.Stream != "" {
-			q.Source = changestreams.NewSource(source.Database, source.Stream)
-		}
-		query.Log{DB: db, Layout: job.Sink.Layout}.History(ctx, q)(yield)
-	}
-}
 
 // StoredDeadLetter is a dead letter as the target keeps it.
 type StoredDeadLetter struct {
@@ -47,15 +24,43 @@ type StoredDeadLetter struct {
 
 // DeadLetters yields the dead letters in the job's target, in commit order. If the job has a name, only its own.
 func (j Job) DeadLetters(ctx context.Context) iter.Seq2[StoredDeadLetter, error] {
+	return j.FindDeadLetters(ctx, LetterQuery{})
+}
+
+// LetterQuery chooses dead letters. The zero one chooses all.
+type LetterQuery struct {
+	Tables []string
+	// Key and KeyText are as in [documents.HistoryQuery], and need just one table.
+	Key     changestreams.Row
+	KeyText string
+}
+
+// FindDeadLetters is [Job.DeadLetters] for some tables or rows.
+func (j Job) FindDeadLetters(ctx context.Context, q LetterQuery) iter.Seq2[StoredDeadLetter, error] {
 	return func(yield func(StoredDeadLetter, error) bool) {
+		hasKey := len(q.Key) > 0 || q.KeyText != ""
+		if hasKey && len(q.Tables) != 1 {
+			yield(StoredDeadLetter{}, refuse("a key needs one %s", "table"))
+			return
+		}
 		job, db, err := j.openTarget(ctx)
 		if err != nil {
 			yield(StoredDeadLetter{}, err)
 			return
 		}
 		defer db.Close()
+		chosen := documents.Shape{IncludeTables: q.Tables}
+		rows := query.Letters{DB: db, Shape: job.Shape, Hash: hashOf(ctx, job), Key: q.Key, KeyText: q.KeyText}
 		for letter, err := range state.Of(db).DeadLetters(ctx, job.Name()) {
-			if !yield(StoredDeadLetter{letter.ID, letter.Sink.Job, letter.StoredAt, letter.DeadLetter}, err) {
+			isChosen := chosen.KeepsTable(letter.Change.Table)
+			if err == nil && isChosen && hasKey {
+				isChosen, err = rows.Has(ctx, letter)
+			}
+			if err != nil {
+				yield(StoredDeadLetter{}, blameMaskKey(err))
+				return
+			}
+			if isChosen && !yield(StoredDeadLetter{letter.ID, letter.Sink.Job, letter.StoredAt, letter.DeadLetter}, nil) {
 				return
 			}
 		}

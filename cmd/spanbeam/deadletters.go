@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,14 +31,39 @@ func listLettersCommand(use string) *cobra.Command {
 	var asJSON bool
 	command := &cobra.Command{Use: use + " --mongo-uri URI --mongo-db DB", Short: "Print dead letters, oldest first"}
 	command.Flags().BoolVar(&asJSON, "json", false, "print one JSON object for each, with its values")
-	return withJob(command, func(ctx context.Context, job pipelines.Job) error { return listLetters(ctx, job, asJSON) },
-		targetKeys...)
+	query := letterFlags(command)
+	return withJob(command, func(ctx context.Context, job pipelines.Job) error {
+		chosen, err := query()
+		if err != nil {
+			return err
+		}
+		return listLetters(ctx, job, chosen, asJSON)
+	}, letterKeys...)
 }
 
-func listLetters(ctx context.Context, job pipelines.Job, asJSON bool) error {
+var letterKeys = append([]string{"mask-key"}, targetKeys...)
+
+// letterFlags adds the flags that choose letters, and returns the function that reads them.
+func letterFlags(command *cobra.Command) func() (pipelines.LetterQuery, error) {
+	var query pipelines.LetterQuery
+	var tables []string
+	set := command.Flags()
+	set.StringArrayVar(&tables, "table", nil, "only the letters of these `tables`")
+	set.StringVar(&query.KeyText, "key", "", "only those of "+keyHelp+"; its first columns will do")
+	return func() (pipelines.LetterQuery, error) {
+		query.Tables = strings.FieldsFunc(strings.Join(tables, ","), func(r rune) bool { return r == ',' || r == ' ' })
+		// An unset variable in a script must not widen the choice.
+		if set.Changed("key") && query.KeyText == "" || set.Changed("table") && len(query.Tables) == 0 {
+			return query, wrongUsage("--table and --key cannot be empty")
+		}
+		return query, nil
+	}
+}
+
+func listLetters(ctx context.Context, job pipelines.Job, query pipelines.LetterQuery, asJSON bool) error {
 	var rows [][]string
 	count := 0
-	for letter, err := range job.DeadLetters(ctx) {
+	for letter, err := range job.FindDeadLetters(ctx, query) {
 		if err == nil && asJSON {
 			err = printLetter(letter)
 		}
@@ -95,16 +122,47 @@ func printLetter(letter pipelines.StoredDeadLetter) (err error) {
 func letterAction(verb, short string, act func(context.Context, pipelines.Job, []string) error) *cobra.Command {
 	var all bool
 	command := &cobra.Command{
-		Use: verb + " --mongo-uri URI --mongo-db DB (ID... | --all)", Short: short, Args: cobra.ArbitraryArgs,
+		Use:   verb + " --mongo-uri URI --mongo-db DB (ID... | --all | --table NAME [--key KEY])",
+		Short: short, Args: cobra.ArbitraryArgs,
 	}
 	command.Flags().BoolVar(&all, "all", false, "all dead letters, or with --name all of that job's")
+	query := letterFlags(command)
 	return withJob(command, func(ctx context.Context, job pipelines.Job) error {
 		ids := strings.Fields(strings.Join(command.Flags().Args(), " "))
-		if all == (len(ids) > 0) {
-			return wrongUsage("give either the ids of dead letters or --all")
+		chosen, err := query()
+		isNarrowed := len(chosen.Tables) > 0 || chosen.KeyText != ""
+		switch {
+		case err != nil:
+			return err
+		case (all || isNarrowed) == (len(ids) > 0):
+			return wrongUsage("give either the ids of dead letters or --all, or else --table")
+		case isNarrowed:
+			return actOnChosen(ctx, job, chosen, act)
 		}
 		return act(ctx, job, ids)
-	}, targetKeys...)
+	}, letterKeys...)
+}
+
+func actOnChosen(
+	ctx context.Context, job pipelines.Job, query pipelines.LetterQuery,
+	act func(context.Context, pipelines.Job, []string) error,
+) error {
+	var ids []string
+	for letter, err := range job.FindDeadLetters(ctx, query) {
+		if err != nil {
+			return err
+		}
+		ids = append(ids, letter.ID)
+	}
+	if len(ids) == 0 {
+		fmt.Fprintln(os.Stderr, "no dead letters")
+	}
+	// A command of MongoDB has room for so many. No ids would mean all letters.
+	var errs []error
+	for some := range slices.Chunk(ids, 100_000) {
+		errs = append(errs, act(ctx, job, some))
+	}
+	return errors.Join(errs...)
 }
 
 func replayLetters(ctx context.Context, job pipelines.Job, ids []string) error {

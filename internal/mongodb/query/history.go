@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/spanbeam/spanbeam/changestreams"
@@ -19,36 +18,30 @@ import (
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
 	"github.com/spanbeam/spanbeam/internal/mongodb/collections"
+	"github.com/spanbeam/spanbeam/internal/rowkey"
 )
 
-// Log reads a job's log.
+// Log reads a job's log. What its settings leave unsaid is taken from the records of the jobs in the target.
 type Log struct {
 	DB     *mongodb.Database
 	Layout documents.Layout
+	Shape  documents.Shape
+	// Job, if set, is the only one whose records are used.
+	Job string
+	// Hash returns the hash mask. It may be nil.
+	Hash func() (changestreams.Mask, error)
 }
 
 // History yields unexpired log documents in commit order, always through an index.
 func (l Log) History(ctx context.Context, query documents.HistoryQuery) iter.Seq2[bson.Raw, error] {
 	return func(yield func(bson.Raw, error) bool) {
-		names, err := l.DB.ListCollectionNames(ctx, bson.D{})
+		s, err := l.search(ctx, query)
 		if err != nil {
 			yield(nil, mongodb.Explain(err))
 			return
 		}
-		collection := spelling(names, l.Layout.CollectionFor(query.Source, query.Table))
-		filter, hint, err := l.historyFilter(ctx, collection, query)
-		if errors.Is(err, mongo.ErrNoDocuments) {
-			return
-		} else if err != nil {
-			yield(nil, mongodb.Explain(err))
-			return
-		}
-		opts := options.Find().SetHint(hint).SetSort(mongodb.Field(bsondoc.FieldID, 1))
-		if query.Limit > 0 {
-			opts.SetBatchSize(int32(min(query.Limit, mongodb.BatchSize) + 1))
-		}
 		count := 0
-		for document, err := range inCommitOrder(l.DB.Scan(ctx, collection, filter, opts)) {
+		for document, err := range s.documents(ctx) {
 			count++
 			if !yield(document, err) || count == query.Limit {
 				return
@@ -57,51 +50,92 @@ func (l Log) History(ctx context.Context, query documents.HistoryQuery) iter.Seq
 	}
 }
 
-func (l Log) historyFilter(
-	ctx context.Context, collection string, query documents.HistoryQuery,
-) (filter, hint bson.D, err error) {
-	switch {
-	case l.Layout.Mode == documents.Mirror:
-		return nil, nil, errors.New("a mirror keeps no history: only log mode does")
-	case query.Table == "" && !strings.EqualFold(collection, l.Layout.CollectionFor(query.Source, "table")):
-		return nil, nil, errors.New("each table has its own collection, so name one")
+// search is a query with all that it needs looked up.
+type search struct {
+	Log
+	documents.HistoryQuery
+	collection string
+	indexes    []collections.Index
+	// keepers are the jobs that have stored the table in the collection.
+	keepers []keeper
+
+	// The rest is set for a query with a key. Key is nil if the log has nothing of the table.
+	table   rowkey.Table
+	key     rowkey.Key
+	namings [][]string
+}
+
+func (s *search) hasKey() bool { return len(s.Key) > 0 || s.KeyText != "" }
+
+func (l Log) search(ctx context.Context, query documents.HistoryQuery) (*search, error) {
+	if l.Layout.Mode == documents.Mirror {
+		return nil, errors.New("a mirror keeps no history: only log mode does")
 	}
-	found, err := collections.NewManager(l.DB).Inspect(ctx, collection)
+	s := &search{Log: l, HistoryQuery: query}
+	if err := s.findCollection(ctx); err != nil {
+		return nil, err
+	}
+	found, err := collections.NewManager(l.DB).Inspect(ctx, s.collection)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
+	} else if !found.Exists() {
+		return nil, fmt.Errorf("database %s has no collection %s", l.DB.Name(), s.collection)
 	}
-	if !found.Exists() {
-		return nil, nil, fmt.Errorf("database %s has no collection %s", l.DB.Name(), collection)
+	if s.indexes = found.Indexes; !s.hasKey() {
+		return s, nil
 	}
-	span := mongodb.Field("$gte", bsondoc.FirstLogID(query.Since))
-	if !query.Until.IsZero() {
-		span = append(span, mongodb.Field("$lt", bsondoc.FirstLogID(query.Until.Add(1)))...)
+	if collections.IndexOn(s.indexes, bsondoc.KeyIndexFields...) == nil {
+		return nil, fmt.Errorf("collection %s %w, and finding a row without one would read it all",
+			s.collection, documents.ErrNoKeyIndex)
 	}
-	filter = append(mongodb.ByID(span), documents.NotExpired(collections.IndexedTTL(found.Indexes))...)
-	if query.Source != "" {
-		filter = append(filter, mongodb.Field(bsondoc.FieldSource, query.Source.Short())...)
+	return s, s.resolveKey(ctx)
+}
+
+func (s *search) documents(ctx context.Context) iter.Seq2[bson.Raw, error] {
+	filter, hint, err := s.filter()
+	if err != nil || s.hasKey() && s.key == nil {
+		return func(yield func(bson.Raw, error) bool) {
+			if err != nil {
+				yield(nil, err)
+			}
+		}
 	}
-	if len(query.Key) == 0 && query.KeyText == "" {
-		if query.Table != "" {
+	opts := options.Find().SetHint(hint).SetSort(mongodb.Field(bsondoc.FieldID, 1))
+	if s.Limit > 0 {
+		opts.SetBatchSize(int32(min(s.Limit, mongodb.BatchSize) + 1))
+	}
+	return inCommitOrder(s.DB.Scan(ctx, s.collection, filter, opts))
+}
+
+func (s *search) filter() (filter, hint bson.D, err error) {
+	span := mongodb.Field("$gte", bsondoc.FirstLogID(s.Since))
+	if !s.Until.IsZero() {
+		span = append(span, mongodb.Field("$lt", bsondoc.FirstLogID(s.Until.Add(1)))...)
+	}
+	filter = append(mongodb.ByID(span), documents.NotExpired(collections.IndexedTTL(s.indexes))...)
+	if s.Source != "" {
+		filter = append(filter, mongodb.Field(bsondoc.FieldSource, s.Source.Short())...)
+	}
+	if s.key == nil {
+		if s.Table != "" {
 			filter = append(filter, mongodb.Field(bsondoc.FieldTable, bson.Regex{
-				Pattern: `^` + regexp.QuoteMeta(query.Table) + `\z`, Options: "i",
+				Pattern: `^` + regexp.QuoteMeta(s.Table) + `\z`, Options: "i",
 			})...)
 		}
 		return filter, mongodb.Field(bsondoc.FieldID, 1), nil
 	}
-	keyIndex := collections.IndexOn(found.Indexes, bsondoc.KeyIndexFields...)
-	if keyIndex == nil {
-		return nil, nil, fmt.Errorf("collection %s %w, and finding a row without one would read it all",
-			collection, documents.ErrNoKeyIndex)
+	filter = slices.Concat(filter, mongodb.Field(bsondoc.FieldTable, s.table.Name),
+		KeyFilter(s.key, s.table.Columns, s.namings))
+	index := collections.IndexOn(s.indexes, bsondoc.KeyIndexFields...)
+	// The index of the key's columns cannot find a NULL.
+	hasValue := slices.ContainsFunc(s.key, func(p rowkey.Part) bool { return !p.Values[0].IsNull() })
+	if len(s.key) < len(s.table.Columns) && hasValue {
+		if index = collections.IndexOn(s.indexes, bsondoc.KeyColumnsIndex); index == nil {
+			return nil, nil, fmt.Errorf("collection %s %w for a part of a key, and finding rows without one "+
+				"would read them all", s.collection, documents.ErrNoKeyIndex)
+		}
 	}
-	var tables []string
-	if err := l.DB.Collection(collection).Distinct(ctx, bsondoc.FieldTable, bson.D{}).Decode(&tables); err != nil {
-		return nil, nil, err
-	}
-	query.Table = spelling(tables, query.Table)
-	filter = append(filter, mongodb.Field(bsondoc.FieldTable, query.Table)...)
-	keys, err := l.historyKeys(ctx, collection, keyIndex.Key, query)
-	return append(filter, mongodb.Field(bsondoc.FieldKeys, mongodb.Field("$eq", keys))...), keyIndex.Key, err
+	return filter, index.Key, nil
 }
 
 // spelling returns name as it is stored, since Spanner's names ignore letter case.
@@ -111,21 +145,6 @@ func spelling(stored []string, name string) string {
 		return stored[at]
 	}
 	return name
-}
-
-// historyKeys takes the key's names and types from a document of the table, so it needs no schema.
-func (l Log) historyKeys(
-	ctx context.Context, collection string, hint bson.D, query documents.HistoryQuery,
-) (bson.Raw, error) {
-	// NULL sorts first, so the last key is the likeliest to show every type.
-	last := options.FindOne().SetHint(hint).SetSort(mongodb.Field(bsondoc.FieldKeys, -1))
-	sample, err := l.DB.Collection(collection).FindOne(ctx, mongodb.Field(bsondoc.FieldTable, query.Table), last).Raw()
-	if err != nil {
-		return nil, err
-	}
-	sampleKeys, _ := sample.Lookup(bsondoc.FieldKeys).DocumentOK()
-	key, err := resolveKey(query, sampleKeys)
-	return bsondoc.LogKeys(key), err
 }
 
 // inCommitOrder sorts the documents of each commit timestamp, which _id leaves in the order of a hash.

@@ -1,8 +1,6 @@
 package query
 
 import (
-	"slices"
-
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/spanbeam/spanbeam/changestreams"
@@ -34,13 +32,11 @@ func prefixFilter(key rowkey.Key, columns []changestreams.ColumnType, names []st
 	for i, column := range columns {
 		path := keyPath(names[i])
 		if part, isGiven := key.Part(column.Name); !isGiven {
-			// Asked in this way, it is never the condition that an index is searched for.
-			exists := mongodb.Field("$not", mongodb.Field("$exists", false))
-			filter = append(filter, mongodb.Field(path, exists)...)
+			filter = append(filter, mongodb.Field(path, mongodb.Field("$exists", true))...)
 		} else if part.Values[0].IsNull() {
 			filter = append(filter, mongodb.Field(path, mongodb.Field("$type", "null"))...)
 		} else {
-			filter = slices.Insert(filter, 0, mongodb.Field(path, mongodb.Field("$in", part.InLog()))...)
+			filter = append(filter, mongodb.Field(path, mongodb.Field("$in", part.InLog()))...)
 		}
 	}
 	return filter

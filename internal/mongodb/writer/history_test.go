@@ -1,6 +1,8 @@
 package writer
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -35,6 +37,11 @@ func TestHistoryReadsThroughAnIndexInCommitOrder(t *testing.T) {
 		changes = append(changes, tied("T").Key(num("Id", 7)).New(num("a", 1000+sequence)).Change(),
 			tied("Orders").Key(order...).New(num("a", sequence)).Change())
 	}
+	// Shop comes last in keys, so the index of whole keys cannot find one shop's orders.
+	for shop := range 100 {
+		changes = append(changes, cs.Build(cs.Insert, "Orders").At(at(550)).
+			Key(text("Shop", fmt.Sprint(shop)), order[1]).New(num("a", 11*shop)).Change())
+	}
 	f.put(logSink, changes...)
 	_, err := f.history(documents.HistoryQuery{Table: "T", KeyText: "7"})
 	refused(t, err, "has no key index")
@@ -56,6 +63,9 @@ func TestHistoryReadsThroughAnIndexInCommitOrder(t *testing.T) {
 		{documents.HistoryQuery{Table: "T", KeyText: "7", Source: "other/stream"}, nil},
 		{documents.HistoryQuery{Table: "Orders", Key: order}, orders},
 		{documents.HistoryQuery{Table: "Orders", KeyText: "Shop=a,b=c,At=" + stamp}, orders},
+		{documents.HistoryQuery{Table: "Orders", KeyText: "Shop=a,b=c"}, orders},
+		{documents.HistoryQuery{Table: "Orders", KeyText: "Shop=7"}, []int64{77}},
+		{documents.HistoryQuery{Table: "Orders", KeyText: "Shop=none"}, nil},
 		{documents.HistoryQuery{Since: at(10), Until: at(12)}, []int64{10, 11, 12}},
 		{documents.HistoryQuery{Table: "Orders", Since: at(600)}, orders},
 		{documents.HistoryQuery{Table: "ORDERS", Since: at(600)}, orders},
@@ -78,12 +88,14 @@ func TestHistoryReadsThroughAnIndexInCommitOrder(t *testing.T) {
 		t.Fatalf("the profiler saw %d queries", len(finds))
 	}
 	for _, find := range finds {
-		if find["planSummary"] == "COLLSCAN" || find["keysExamined"].(int32) > 20 || find["hasSortStage"] != nil {
+		// The documents of several rows are sorted once they are found.
+		sorts := find["hasSortStage"] != nil && !strings.Contains(fmt.Sprint(find["planSummary"]), "$_path")
+		if find["planSummary"] == "COLLSCAN" || find["keysExamined"].(int32) > 20 || sorts {
 			t.Errorf("%v examined %v keys: %v", find["planSummary"], find["keysExamined"], find["command"])
 		}
 	}
 
-	_, err = f.history(documents.HistoryQuery{Table: "Orders", KeyText: "Shop=x"})
+	_, err = f.history(documents.HistoryQuery{Table: "Orders", KeyText: "x"})
 	refused(t, err, "At=VALUE,Shop=VALUE")
 	_, err = f.history(documents.HistoryQuery{Table: "T", KeyText: `{"Id": {"$gt": 0}}`})
 	refused(t, err, "not a valid INT64")
