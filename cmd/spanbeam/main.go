@@ -69,7 +69,7 @@ func newRoot() *cobra.Command {
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(strings.ToLower(strings.ReplaceAll(name, "_", "-")))
 	})
-	root.AddCommand(demoCommand(), runCommand(), tailCommand(), checkCommand(),
+	root.AddCommand(demoCommand(), initCommand(), runCommand(), tailCommand(), checkCommand(),
 		statusCommand(), verifyCommand(), repairCommand(), historyCommand(), deadLettersCommand(), forgetCommand(),
 		eraseCommand())
 	setUpUsage(root)
