@@ -1,7 +1,11 @@
 package integration
 
 import (
+	"cmp"
 	"flag"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -41,6 +45,25 @@ func seededScene(t *testing.T) (scene, simulated) {
 	return s, spanner
 }
 
+// equals compares the views with the simulator's tables. To ask verify again and again would starve the job.
+func (s scene) equals(spanner simulated) error {
+	for _, table := range []string{"T", "U", "V"} {
+		var rows []string
+		for _, row := range spanner.Rows(table) {
+			fields := []string{row[0].Value.Text}
+			for _, column := range row[1:] {
+				fields = append(fields, column.Name+"="+cmp.Or(column.Value.Text, "null"))
+			}
+			slices.Sort(fields[1:])
+			rows = append(rows, strings.Join(fields, " "))
+		}
+		if s.rows(table) != strings.Join(rows, "; ") {
+			return fmt.Errorf("%s differs", table)
+		}
+	}
+	return nil
+}
+
 func remake(_ scene, spanner simulated) {
 	spanner.DropTable("T")
 	spanner.CreateTable(simulatedTable("T"))
@@ -77,13 +100,15 @@ func TestHowSoonAMirrorIsRightAgain(t *testing.T) {
 			})
 			harm(s, spanner)
 			began := time.Now()
-			s.spanbeam("verify --wait 0s").exits(1)
+			if s.equals(spanner) == nil {
+				t.Fatal("no harm was done")
+			}
 			run.await("a true copy", func() error {
-				time.Sleep(2 * time.Second)
-				verify := s.spanbeam("verify --wait 0s")
-				return testenv.Unless(verify.wait() == 0, "%s", ending(&verify.stderr))
+				time.Sleep(time.Second)
+				return s.equals(spanner)
 			})
 			t.Log("right again after", time.Since(began).Round(time.Second))
+			s.spanbeam("verify").exits(0)
 		})
 	}
 }
