@@ -31,7 +31,11 @@ func (l Layout) IndexesOf(shape Shape, tables []changestreams.Table, table strin
 
 func (l Layout) indexKeys(shape Shape, tables schema, table, index string) (keys bson.D, err error) {
 	var array string
-	for part := range strings.FieldsSeq(strings.ReplaceAll(index, ",", " ")) {
+	if strings.Contains(index, ",") {
+		return nil, errors.New("a comma could mean one index or two: put spaces between the columns of one, " +
+			"and give several as a list")
+	}
+	for part := range strings.FieldsSeq(index) {
 		reference, descending := strings.CutPrefix(strings.TrimPrefix(part, "+"), "-")
 		field, within, err := l.indexedField(shape, tables, table, reference)
 		switch {

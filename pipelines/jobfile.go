@@ -13,11 +13,9 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/words"
 )
@@ -75,7 +73,7 @@ func parseFile(path string) (*yaml.Node, error) {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
-			return root, nil
+			return root, refuseBareTag(root, strings.Split(strings.TrimPrefix(string(text), "\ufeff"), "\n"))
 		case err != nil:
 			return nil, err
 		case isBlank(document.Content[0]):
@@ -85,6 +83,21 @@ func parseFile(path string) (*yaml.Node, error) {
 			return nil, fmt.Errorf("line %d: the file must hold one YAML document", document.Line)
 		}
 	}
+}
+
+// refuseBareTag finds a value after "! ", which YAML drops without a trace. In an expression it would mean not.
+func refuseBareTag(node *yaml.Node, lines []string) error {
+	if node.Kind == yaml.ScalarNode && node.Style&yaml.TaggedStyle == 0 && node.Line >= 1 && node.Line <= len(lines) {
+		if line := []rune(lines[node.Line-1]); node.Column <= len(line) && line[node.Column-1] == '!' {
+			return atLine(node, fmt.Errorf("put a value that starts with ! in quotes, as in %q", "! "+node.Value))
+		}
+	}
+	for _, child := range node.Content {
+		if err := refuseBareTag(child, lines); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func decodeJob(root *yaml.Node, job *Job, only []string) error {
@@ -231,48 +244,4 @@ func decodeScalar(node *yaml.Node, field reflect.Value) error {
 		return fmt.Errorf("%s means no value: leave the key out, or put it in quotes", node.Value)
 	}
 	return setFromText(field, node.Value)
-}
-
-func decodeTTLRule(node *yaml.Node, ttl *documents.TTL) error {
-	if ttl.Lifetime != 0 {
-		return errors.New("a plain lifetime must be the last in the list")
-	}
-	return decode(node, reflect.ValueOf(&ttl.Rules).Elem())
-}
-
-// lifetime is a length of time that may be never.
-type lifetime time.Duration
-
-// ruleKeys is a TTL rule written as keys.
-type ruleKeys struct {
-	// Table is the table that the rule is for.
-	Table string `yaml:"table"`
-	// ModType is the kind of change that the rule is for.
-	ModType changestreams.ModType `yaml:"mod-type"`
-	// Column is a column that must hold the value.
-	Column string `yaml:"column"`
-	// Value is what the column must hold. NULL also stands for SQL NULL.
-	Value *string `yaml:"value"`
-	// Lifetime counts from the commit, or from the expiry column.
-	Lifetime lifetime `yaml:"lifetime"`
-	// ExpiryColumn is a TIMESTAMP column, or an array of which the earliest counts.
-	ExpiryColumn string `yaml:"expiry-column"`
-	// IfNull is the lifetime from the commit where the expiry column is NULL.
-	IfNull lifetime `yaml:"if-null"`
-}
-
-func decodeRule(node *yaml.Node, rules *[]documents.Rule) error {
-	var keys ruleKeys
-	if err := decodeKeys(node, maps.Collect(fieldsOf(reflect.ValueOf(&keys).Elem()))); err != nil {
-		return err
-	}
-	if keys.Column != "" && keys.Value == nil {
-		return fmt.Errorf("the rule on column %s has no value", keys.Column)
-	}
-	rule := documents.Rule{
-		Table: keys.Table, ModType: keys.ModType, Column: keys.Column, Value: *cmp.Or(keys.Value, new("")),
-		Lifetime: time.Duration(keys.Lifetime), ExpiryColumn: keys.ExpiryColumn, IfNull: time.Duration(keys.IfNull),
-	}
-	*rules = append(*rules, rule)
-	return rule.Validate()
 }
