@@ -217,6 +217,10 @@ func TestDamagedFamiliesAreFoundAndMended(t *testing.T) {
 	run.await("the new columns", s.outlines("T", "{A=a B=b Id=1 items=[{N=2}]} {A=c B=d Id=2 items=[]}"))
 	s.sql("DROP TABLE C")
 	run.await("empty arrays", s.outlines("T", "{A=a B=b Id=1 items=[]} {A=c B=d Id=2 items=[]}"))
+	run.kill()
+	s.catchUp(noAudit)
+	s.want("T", bothRows)
+	s.spanbeam("verify").exits(0)
 }
 
 func TestAFamilyExpiresAndComesBackWhole(t *testing.T) {

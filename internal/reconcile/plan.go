@@ -27,7 +27,8 @@ type Facts struct {
 	Position documents.Position
 	// FencedAt is when Position was saved, if that was after the catalog was read.
 	FencedAt time.Time
-	// Earlier is what the job kept when it stored records in format 1, of which a log had none. It is nil otherwise.
+	// Earlier is what the job kept when it stored records in format 1, of which a log had none, or when it
+	// saved a start and no record yet. It is nil otherwise.
 	Earlier *documents.Shape
 	Records []Table
 	// Collections has, by name, those that were there before this look.

@@ -12,8 +12,11 @@ func (p *planner) leave(isWatched bool) {
 	next, was := &p.Record.Applied, p.old.Applied.State
 	isChosen := p.Job.Shape.KeepsTable(p.old.Name)
 	collection := p.Job.Sink.Layout.CollectionFor(p.Catalog.Stream.Source, p.old.Name)
-	if next.Embedding != "" {
+	if parent, _ := p.Job.Sink.Layout.EmbeddedIn(p.old.Name); next.Embedding != "" && parent != "" {
 		collection = next.Collection
+	} else if next.Embedding != "" {
+		// Its rows go with the array that held them, and that collection is no longer its concern.
+		next.Embedding, next.Collection = "", collection
 	}
 	if was == "" || was == Ignored {
 		keptBefore := p.old.Mark != nil || was == "" && p.Earlier != nil && p.Earlier.KeepsTable(p.old.Name)

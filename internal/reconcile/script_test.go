@@ -94,7 +94,7 @@ func jobOf(args []string) (settings.Job, cs.Source) {
 		switches := map[string]*bool{
 			"rewind": &job.Read.Rewind, "accept-gap": &job.Read.AcceptGap, "no-backfill": &job.NoBackfill,
 			"change-ttl": &job.Sink.ChangeTTL, "rewrite-log": &job.RewriteLog,
-			"exact-timestamps": &layout.ExactTimestamps,
+			"exact-timestamps": &layout.ExactTimestamps, "snapshot": &job.Snapshot,
 		}
 		switch key {
 		case "start":
@@ -109,6 +109,14 @@ func jobOf(args []string) (settings.Job, cs.Source) {
 			layout.Collection = value
 		case "ttl":
 			layout.TTL = documents.ExpireAfter(testenv.Must(documents.ParseLifetime(value)))
+		case "mask":
+			*layout = layout.WithTable("T", documents.Table{Mask: map[string]documents.Mask{value: documents.MaskHash}})
+		case "mask-key":
+			job.MaskKeyID = value
+		case "where":
+			*layout = layout.WithTable("T", documents.Table{Where: value})
+		case "embed":
+			*layout = layout.WithTable("T", documents.Table{Embed: map[string]string{value: "U"}})
 		case "exclude-table":
 			shape.ExcludeTables = []string{value}
 		case "exclude-column":

@@ -53,6 +53,7 @@ func newWorld() *world {
 // setTable takes columns as Name or Name:TYPE.
 func (w *world) setTable(name string, columns ...string) {
 	table := cs.Table{Name: name, Keys: []cs.ColumnType{{Name: "Id", Type: cs.TypeInt64, IsPrimaryKey: true}}}
+	table.Descending, table.NullsLast = []bool{false}, []bool{false}
 	for _, column := range columns {
 		name, kind, _ := strings.Cut(column, ":")
 		table.Values = append(table.Values, cs.ColumnType{Name: name, Type: cmp.Or(cs.Type(kind), cs.TypeString)})

@@ -45,6 +45,9 @@ func (s *Sink) NewPass(ctx context.Context, source changestreams.Source, records
 		if err != nil {
 			return nil, err
 		}
+		if task.Embedding != nil && task.to.spec.Name != record.Applied.Collection {
+			continue // it was dropped before it was embedded here
+		}
 		tasks[record.Name], p.to, p.tasks = task, task.to, append(p.tasks, task)
 		p.needsValues = p.needsValues || len(task.Remove)+len(task.Mask) > 0 || !task.TTL.Uniform()
 		p.modTypes = slices.Concat(p.modTypes, record.Applied.ModTypes,
@@ -81,6 +84,9 @@ func (s *Sink) rewriteTask(
 
 // Next rewrites the page of documents that follows another's After, under the rate cap. It is safe to repeat.
 func (p *Pass) Next(ctx context.Context, after []byte) (mongodb.Page, error) {
+	if p.to == nil {
+		return mongodb.Page{Last: true}, nil
+	}
 	page, err := p.sink.form.rewritePage(ctx, p, after, p.sink.PageRows(mongodb.BatchSize))
 	if err != nil {
 		return page, fmt.Errorf("rewriting %s: %w", p.to.spec.Name, err)
