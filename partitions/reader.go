@@ -48,6 +48,8 @@ type Reader struct {
 	events  chan event
 	buffer  *semaphore.Weighted
 
+	patience patience
+
 	// pending is the event that Wait took and Advance has yet to apply.
 	pending *event
 	timer   *time.Timer

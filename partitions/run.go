@@ -10,12 +10,6 @@ import (
 	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
-const (
-	// A query is given up after this many missed heartbeats, and no sooner than minSilence.
-	missedHeartbeats = 10
-	minSilence       = 5 * time.Second
-)
-
 var errSilent = errors.New("no record or heartbeat arrived")
 
 // run is the goroutine of one query.
@@ -104,14 +98,14 @@ func (r *Reader) read(q *query, placement string, visit func(*dao.ChangeStreamRe
 	results := r.stream.Placement(placement).ChangeStreamQuery(ctx, q.id.token, q.start.time(), q.end.time(), heartbeat)
 	defer results.Close()
 
-	// The timeout grows with each failure, so that a huge record on a slow link gets through in the end.
-	timeout := max(missedHeartbeats*heartbeat, minSilence) * time.Duration(1+min(q.failures, 10))
+	timeout, waitingSince := r.patience.timeout(heartbeat, q.failures), time.Now()
 	silence := time.AfterFunc(timeout, func() { cancel(errSilent) })
 	defer silence.Stop()
 	for waited := true; results.Next(); {
 		// The timer runs only while we wait for Spanner, not while a slow consumer holds us up.
 		if waited {
 			silence.Stop()
+			r.patience.answered(time.Since(waitingSince))
 		}
 		if !visit(results) {
 			return false, nil
@@ -119,6 +113,7 @@ func (r *Reader) read(q *query, placement string, visit func(*dao.ChangeStreamRe
 		waited = !results.Buffered()
 		if waited {
 			silence.Reset(timeout)
+			waitingSince = time.Now()
 		}
 	}
 	if results.Err() != nil && ctx.Err() != nil {
