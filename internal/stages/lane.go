@@ -38,6 +38,8 @@ const (
 	// turnPerPartition is added to both, since a checkpoint grows with the partitions.
 	turnPerPartition = 100 * time.Microsecond
 	turnBytes        = 64 << 20
+	// orderedTurnBytes is less, since an ordering holds two turns.
+	orderedTurnBytes = 16 << 20
 	behindAfter      = 5 * time.Second
 )
 

@@ -118,6 +118,9 @@ func (o *openLane) read(
 		return err == nil && o.lane.Done()
 	}
 	limit := o.bytes + turnBytes
+	if isOrdered := !o.plan.Rotate; isOrdered {
+		limit = o.bytes + orderedTurnBytes
+	}
 	for now.Before(deadline) && o.bytes < limit && ctx.Err() == nil && !t.IsDone() {
 		o.reader.Wait(ctx, deadline)
 		if restarted, err := o.renewLease(ctx); restarted != nil || err != nil || ctx.Err() != nil {

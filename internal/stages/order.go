@@ -39,9 +39,9 @@ type Transaction struct {
 
 // OrderByKey returns a PCollection<changestreams.Change> with each row's in commit order.
 func OrderByKey(s beam.Scope, stream *Stream, changes []beam.PCollection) beam.PCollection {
-	shards := stream.job.Read.Lanes
-	batches := shuffleBatches(s, stream, &packChangesFn{packer{Shards: shards}}, changes, shards)
-	return inCommitOrder[changestreams.Change, asChanges](s, batches)
+	pack := &packChangesFn{newPacker(stream.job.Read.Lanes)}
+	return inCommitOrder[changestreams.Change, asChanges](s,
+		shuffleBatches(s, stream, pack, changes, pack.Shards), pack.Queue)
 }
 
 // GroupTransactions returns a PCollection<Transaction>, which is in commit order if inOneShard.
@@ -50,8 +50,8 @@ func GroupTransactions(s beam.Scope, stream *Stream, records []beam.PCollection,
 	if inOneShard {
 		shards = 1
 	}
-	batches := shuffleBatches(s, stream, &packRecordsFn{packer{Shards: shards}}, records, shards)
-	return inCommitOrder[Transaction, asTransactions](s, batches)
+	pack := &packRecordsFn{newPacker(shards)}
+	return inCommitOrder[Transaction, asTransactions](s, shuffleBatches(s, stream, pack, records, shards), pack.Queue)
 }
 
 type packChangesFn struct{ packer }

@@ -3,6 +3,7 @@ package stages
 import (
 	"cmp"
 	"container/heap"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/register"
 	"github.com/klauspost/compress/s2"
 
+	"github.com/spanbeam/spanbeam/internal/beamcompat"
 	"github.com/spanbeam/spanbeam/internal/recordcodec"
 )
 
@@ -46,24 +48,32 @@ const entryBytes = 12
 // packer is the part of a DoFn that fills a batch for each shard.
 type packer struct {
 	Shards int
+	Queue  beamcompat.Queue
 	open   []openBatch
 }
 
-func (p *packer) StartBundle(func(beam.EventTime, int, encodedBatch)) {
+func newPacker(shards int) packer { return packer{Shards: shards, Queue: beamcompat.NewQueue()} }
+
+func (p *packer) StartBundle(ctx context.Context, _ func(beam.EventTime, int, encodedBatch)) error {
 	p.open = make([]openBatch, p.Shards)
 	for shard := range p.open {
 		p.open[shard] = openBatch{shard: shard, writer: recordcodec.NewWriter()}
 	}
+	return p.Queue.AwaitRoom(ctx)
 }
 
 func (p *packer) batchFor(hash uint32) *openBatch { return &p.open[int(hash>>1)%p.Shards] }
 
-func (p *packer) FinishBundle(emit func(beam.EventTime, int, encodedBatch)) {
+func (p *packer) FinishBundle(ctx context.Context, emit func(beam.EventTime, int, encodedBatch)) {
+	sent := 0
 	for shard := range p.open {
-		if batch := &p.open[shard]; len(batch.index) > 0 {
+		batch := &p.open[shard]
+		if len(batch.index) > 0 {
 			batch.send(emit)
 		}
+		sent += batch.sent
 	}
+	p.Queue.Sent(ctx, sent)
 	p.open = nil
 }
 
@@ -74,6 +84,8 @@ type openBatch struct {
 	index  []indexEntry
 	// compressed is room to work in.
 	compressed []byte
+	// sent counts the bytes of all batches before it.
+	sent int
 }
 
 // add notes an item that was given to the writer.
@@ -92,11 +104,19 @@ func (o *openBatch) send(emit func(beam.EventTime, int, encodedBatch)) {
 		plain = binary.BigEndian.AppendUint64(plain, uint64(entry.commitNanos))
 		plain = binary.BigEndian.AppendUint32(plain, uint32(entry.offset))
 	}
-	o.compressed = s2.Encode(o.compressed, binary.BigEndian.AppendUint32(plain, uint32(len(o.writer.Bytes()))))
-	earliest := o.index[0].commitNanos
+	plain = binary.BigEndian.AppendUint32(plain, uint32(len(o.writer.Bytes())))
+	o.compressed = s2.Encode(o.compressed, plain)
+	batch := encodedBatch{Items: append([]byte{batchVersion}, o.compressed...), Nanos: o.index[0].commitNanos}
 	o.writer.Reset()
-	o.index = o.index[:0]
-	emit(eventTimeOf(earliest), o.shard, encodedBatch{append([]byte{batchVersion}, o.compressed...), earliest})
+	o.index, o.sent = o.index[:0], o.sent+len(batch.Items)
+	emit(eventTimeOf(batch.Nanos), o.shard, batch)
+}
+
+func bytesOf(batches []encodedBatch) (bytes int) {
+	for _, batch := range batches {
+		bytes += len(batch.Items)
+	}
+	return bytes
 }
 
 func eventTimeOf(commitNanos int64) beam.EventTime { return mtime.FromTime(time.Unix(0, commitNanos)) }

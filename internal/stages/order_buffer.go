@@ -39,10 +39,12 @@ func shuffleBatches[Fn *packChangesFn | *packRecordsFn](
 }
 
 // inCommitOrder returns a PCollection<Out>, each shard's in order.
-func inCommitOrder[Out any, R releaser[Out]](s beam.Scope, batches beam.PCollection) beam.PCollection {
+func inCommitOrder[Out any, R releaser[Out]](
+	s beam.Scope, batches beam.PCollection, queue beamcompat.Queue,
+) beam.PCollection {
 	return beam.ParDo(s, &bufferFn[Out, R]{
 		Held: state.MakeBagState[encodedBatch]("held"), Earliest: state.MakeValueState[int64]("earliest"),
-		Release: timers.InEventTime("release"),
+		Release: timers.InEventTime("release"), Queue: queue,
 	}, batches)
 }
 
@@ -75,6 +77,7 @@ type bufferFn[Out any, R releaser[Out]] struct {
 	Earliest state.Value[int64]
 	// Release is tagged with the progress, or with holdTag. The Go SDK can hang on a DoFn that has two timer families.
 	Release timers.EventTime
+	Queue   beamcompat.Queue
 }
 
 // holdTag marks the timer that only keeps the watermark back, so that no output is late.
@@ -109,7 +112,8 @@ func (fn *bufferFn[Out, R]) holdFrom(sp state.Provider, tp timers.Provider, earl
 }
 
 func (fn *bufferFn[Out, R]) OnTimer(
-	sp state.Provider, tp timers.Provider, _ int, timer timers.Context, emit func(beam.EventTime, Out),
+	ctx context.Context, sp state.Provider, tp timers.Provider, _ int, timer timers.Context,
+	emit func(beam.EventTime, Out),
 ) error {
 	if timer.Tag == holdTag {
 		return nil
@@ -121,18 +125,20 @@ func (fn *bufferFn[Out, R]) OnTimer(
 	if earliest, _, err := fn.Earliest.Read(sp); err != nil || earliest == 0 || earliest >= bound {
 		return err
 	}
-	held, _, err := fn.Held.Read(sp)
-	if err != nil {
-		return err
-	}
-	var releaser R
-	left, err := releaseBefore(bound, held, func(commitNanos int64, items []heldItem) error {
-		return releaser.release(eventTimeOf(commitNanos), items, emit)
+	return fn.Queue.Receive(ctx, func() (int, error) {
+		held, _, err := fn.Held.Read(sp)
+		if err != nil {
+			return 0, err
+		}
+		var releaser R
+		left, err := releaseBefore(bound, held, func(commitNanos int64, items []heldItem) error {
+			return releaser.release(eventTimeOf(commitNanos), items, emit)
+		})
+		if err != nil {
+			return 0, err
+		}
+		return bytesOf(held) - bytesOf(left), fn.keep(sp, tp, left)
 	})
-	if err != nil {
-		return err
-	}
-	return fn.keep(sp, tp, left)
 }
 
 func (fn *bufferFn[Out, R]) keep(sp state.Provider, tp timers.Provider, batches []encodedBatch) error {

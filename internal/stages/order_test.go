@@ -19,10 +19,10 @@ func TestBatchesReleaseEachChangeOnceAndInOrder(t *testing.T) {
 	r, start := rand.New(rand.NewPCG(1, 1)), time.Unix(1e9, 0)
 	var held []encodedBatch
 	hold := func(_ beam.EventTime, _ int, batch encodedBatch) { held = append(held, batch) }
-	pack := &packChangesFn{packer{Shards: 1}}
+	pack := &packChangesFn{newPacker(1)}
 	var want, got []cs.Change
 	for bound := start; len(want) < 5000; {
-		pack.StartBundle(hold)
+		testenv.Check(t, pack.StartBundle(t.Context(), hold))
 		for range r.IntN(600) {
 			change := cs.Build(cs.Insert, "T").Key(cs.Col("Id", cs.Int64(r.Int64()))).
 				New(cs.Col("Text", cs.String(strings.Repeat("x", r.IntN(3000))))).
@@ -32,7 +32,7 @@ func TestBatchesReleaseEachChangeOnceAndInOrder(t *testing.T) {
 				pack.ProcessElement(change, hold)
 			}
 		}
-		pack.FinishBundle(hold)
+		pack.FinishBundle(t.Context(), hold)
 		if bound = bound.Add(time.Duration(r.IntN(20))); len(want) >= 5000 {
 			bound = bound.Add(time.Second)
 		}
