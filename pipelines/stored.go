@@ -60,7 +60,8 @@ func (j Job) FindDeadLetters(ctx context.Context, q LetterQuery) iter.Seq2[Store
 				yield(StoredDeadLetter{}, blameMaskKey(err))
 				return
 			}
-			if isChosen && !yield(StoredDeadLetter{letter.ID, letter.Sink.Job, letter.StoredAt, letter.DeadLetter}, nil) {
+			stored := StoredDeadLetter{letter.ID, letter.Sink.Job, letter.StoredAt, letter.DeadLetter}
+			if isChosen && !yield(stored, nil) {
 				return
 			}
 		}

@@ -108,6 +108,11 @@ func (e *eraser) isOurs(source changestreams.Source) bool {
 	return state.DatabaseOf(source) == e.database
 }
 
+// isOwned reports whether a collection is recorded as written from the database.
+func (e *eraser) isOwned(collection state.Collection) bool {
+	return slices.ContainsFunc(collection.Owners, func(o state.Owner) bool { return e.isOurs(o.Source) })
+}
+
 func (e *eraser) survey(ctx context.Context) error {
 	tables, err := settings.FromSpanner(ctx, e.job, (*dao.ChangeStreamDao).AllTables)
 	if err != nil {
@@ -139,6 +144,9 @@ func (e *eraser) survey(ctx context.Context) error {
 	if e.collections, err = e.store.Collections(ctx); err == nil && len(e.collections) == 0 {
 		// A record in the wrong place would pass for an erasure.
 		err = fmt.Errorf("no job has written to MongoDB database %s", e.sink.DB().Name())
+	}
+	if len(e.jobs) == 1 && !slices.ContainsFunc(e.collections, e.isOwned) {
+		e.warn("no job in this target reads %s: an erasure holds only for jobs that spell the path so", e.database)
 	}
 	return err
 }
@@ -229,9 +237,10 @@ func (e *eraser) checkGone(ctx context.Context) (err error) {
 			continue
 		}
 		table.Values = nil
-		page, err := settings.FromSpanner(ctx, e.job, func(d *dao.ChangeStreamDao, ctx context.Context) (dao.Page, error) {
+		firstRow := func(d *dao.ChangeStreamDao, ctx context.Context) (dao.Page, error) {
 			return d.ReadUnder(ctx, table, []changestreams.Row{e.key.Masked(documents.Table{})}, e.UpTo, 1)
-		})
+		}
+		page, err := settings.FromSpanner(ctx, e.job, firstRow)
 		at := slices.IndexFunc(e.jobs, func(job savedJob) bool {
 			return job.Sink.Keeps && job.IsMirror() && slices.ContainsFunc(job.records, func(r reconcile.Table) bool {
 				return r.Name == table.Name && (r.Applied.State == reconcile.Followed || r.Mark != nil)

@@ -29,7 +29,7 @@ func (e *eraser) purge(ctx context.Context) (err error) {
 	}
 	purge := writer.Purge{DB: e.sink.DB(), Key: e.key, UpTo: e.UpTo}
 	for _, collection := range e.collections {
-		switch isOurs := slices.ContainsFunc(collection.Owners, func(o state.Owner) bool { return e.isOurs(o.Source) }); {
+		switch isOurs := e.isOwned(collection); {
 		case collection.Kind == string(documents.Log):
 			err = e.purgeLog(ctx, purge, collection, isOurs)
 		case collection.Kind != string(documents.Mirror):
@@ -69,15 +69,28 @@ func (e *eraser) purgeLog(ctx context.Context, purge writer.Purge, collection st
 		shapes = append(shapes, job.Shape)
 	}
 	for _, table := range e.family {
-		removed, hasOtherNames, err := purge.Log(ctx, collection.Name, id, table, shapes)
-		if e.Changes += removed; err != nil {
+		purged, err := purge.Log(ctx, collection.Name, id, table, shapes)
+		if e.Changes += purged.Rows; err != nil {
 			return err
-		} else if hasOtherNames {
-			e.warn("collection %s has keys of %s under names that no job gives them today, which were not searched: "+
-				"erase again with the renames of that time", collection.Name, table.Name)
 		}
+		e.warnOfLeft(collection.Name, table.Name, purged)
 	}
 	return nil
+}
+
+func (e *eraser) warnOfLeft(collection, table string, purged writer.Purged) {
+	if purged.HasOtherNames {
+		e.warn("collection %s has keys of %s under names that no job gives them today, which were not searched: "+
+			"erase again with the renames of that time", collection, table)
+	}
+	if purged.HasMaskedKeys {
+		e.warn("collection %s has masked keys of %s, which were not searched: erase again with the mask key",
+			collection, table)
+	}
+	if purged.Foreign > 0 {
+		e.warn("collection %s keeps %s with that key, which spanbeam did not write", collection,
+			terminal.Count(purged.Foreign, "document"))
+	}
 }
 
 func (e *eraser) purgeMirror(ctx context.Context, purge writer.Purge, collection state.Collection, isOurs bool) error {
@@ -103,10 +116,8 @@ func (e *eraser) purgeMirror(ctx context.Context, purge writer.Purge, collection
 	kept := mirror.NewTable(owner, e.schemas, root)
 	if e.inFamily(root.Name) {
 		purged, err := purge.Documents(ctx, collection.Name, root, &kept)
-		if e.Rows += purged.Rows; purged.Foreign > 0 {
-			e.warn("collection %s keeps %s with that key, which spanbeam did not write", collection.Name,
-				terminal.Count(purged.Foreign, "document"))
-		}
+		e.Rows += purged.Rows
+		e.warnOfLeft(collection.Name, root.Name, purged)
 		return err
 	}
 	var embedded []mirror.Table
@@ -201,7 +212,7 @@ func (e *eraser) purgeRecord(ctx context.Context, job settings.Job, record recon
 		return e.store.SaveSteps(ctx, []reconcile.Step{{Record: record, Changed: true, NewCopy: true}})
 	case isKey(audit.AfterKey) || isID(audit.AfterID):
 		e.Keys++
-		audit.AfterKey, audit.AfterID, audit.TableDone, audit.CollectionDone, audit.WrongSoFar = nil, nil, false, false, 0
+		audit.GiveUp(audit.PassEndedAt, audit.Problem)
 		return e.store.SaveAudit(ctx, record)
 	}
 	return err

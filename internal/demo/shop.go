@@ -14,7 +14,7 @@ var tables = []streamtest.Table{
 		{Name: "OrderId", Type: cs.TypeInt64}, {Name: "Customer", Type: cs.TypeString},
 		{Name: "Status", Type: cs.TypeString}, {Name: "Fax", Type: cs.TypeString},
 	}},
-	{Name: "OrderItems", Key: []string{"OrderId", "Line"}, Parent: "Orders", Cascade: true, Columns: []streamtest.Column{
+	{Name: "OrderItems", Key: []string{"OrderId", "Line"}, Parent: "Orders", Columns: []streamtest.Column{
 		{Name: "OrderId", Type: cs.TypeInt64}, {Name: "Line", Type: cs.TypeInt64},
 		{Name: "Product", Type: cs.TypeString}, {Name: "Quantity", Type: cs.TypeInt64},
 	}},

@@ -16,7 +16,6 @@ import (
 
 	cs "github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/changestreams/streamtest"
-	"github.com/spanbeam/spanbeam/internal/terminal"
 	"github.com/spanbeam/spanbeam/pipelines"
 )
 
@@ -34,7 +33,8 @@ type story struct {
 }
 
 func (s *story) tell(ctx context.Context) error {
-	for _, chapter := range []func(context.Context) error{s.copy, s.change, s.dropColumn, s.damage, s.verify, s.expire} {
+	chapters := []func(context.Context) error{s.copy, s.change, s.dropColumn, s.damage, s.verify, s.expire}
+	for _, chapter := range chapters {
 		if err := chapter(ctx); err != nil {
 			return err
 		}
@@ -60,7 +60,8 @@ func (s *story) change(ctx context.Context) error {
 		record      cs.DataChangeRecord
 		split       bool
 	}{
-		{"An item is added:", "cups", item(cs.Insert, shownOrder, 2, text("Product", "cups"), number("Quantity", 2)), false},
+		{"An item is added:", "cups",
+			item(cs.Insert, shownOrder, 2, text("Product", "cups"), number("Quantity", 2)), false},
 		{"Spanner splits its partition, and a quantity changes:", `"Quantity":6`,
 			item(cs.Update, shownOrder, 2, number("Quantity", 6)), true},
 		{"It is paid:", "paid", order(cs.Update, shownOrder, text("Status", "paid")), false},
@@ -181,7 +182,7 @@ func (s *story) showOrder(ctx context.Context, isWanted func(order string) bool)
 	})
 	if err == nil {
 		s.printOrder(order)
-		fmt.Fprintf(s.out, "     (after %s)\n", terminal.Brief(time.Since(began)))
+		fmt.Fprintf(s.out, "     (after %v)\n", time.Since(began).Round(10*time.Millisecond))
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package rowkey
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -71,7 +72,8 @@ func (k Key) CoversID(id bsoncore.Value, first string) bool {
 	count := func(name string, value bsoncore.Value) {
 		part, _ := k.Part(name)
 		if slices.ContainsFunc(part.InID(), func(v bson.RawValue) bool {
-			return bsondoc.MatchKey(bsoncore.Value{Type: bsoncore.Type(v.Type), Data: v.Value}) == bsondoc.MatchKey(value)
+			wanted := bsoncore.Value{Type: bsoncore.Type(v.Type), Data: v.Value}
+			return bsondoc.MatchKey(wanted) == bsondoc.MatchKey(value)
 		}) {
 			found++
 		}
@@ -85,6 +87,14 @@ func (k Key) CoversID(id bsoncore.Value, first string) bool {
 	}
 	return found == len(k)
 }
+
+// LacksHash reports whether the column could be stored as a hash that is not known.
+func (p Part) LacksHash() bool { return len(p.Values) == 1 && !p.Values[0].IsNull() }
+
+var hashText = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+// IsHash reports whether a value looks like what the hash mask leaves.
+func IsHash(v changestreams.Value) bool { return hashText.MatchString(v.Text) }
 
 // InID returns the values as a mirror's _id has them.
 func (p Part) InID() (values []bson.RawValue) {

@@ -19,7 +19,8 @@ func LogValues(document bson.Raw) (fields bson.D) {
 	for _, part := range []string{FieldKeys, fieldNew} {
 		columns, _ := document.Lookup(part).DocumentOK()
 		for name, value := range Elements(columns) {
-			fields = append(fields, bson.E{Key: name, Value: bson.RawValue{Type: bson.Type(value.Type), Value: value.Data}})
+			stored := bson.RawValue{Type: bson.Type(value.Type), Value: value.Data}
+			fields = append(fields, bson.E{Key: name, Value: stored})
 		}
 	}
 	return fields

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -38,8 +37,6 @@ func (k keeper) key() storedKey {
 	return key
 }
 
-var hashText = regexp.MustCompile(`^[0-9a-f]{64}$`)
-
 // read takes a key as columns, or else as text. A masked column may be given as its hash.
 func (k storedKey) read(
 	columns changestreams.Row, text string, getHash func() (changestreams.Mask, error),
@@ -66,7 +63,7 @@ func (k storedKey) read(
 		hash, hashErr = getHash()
 	}
 	isPlain := slices.ContainsFunc(given, func(c changestreams.Column) bool {
-		return slices.Contains(k.masked, c.Name) && !c.Value.IsNull() && !hashText.MatchString(c.Value.Text)
+		return slices.Contains(k.masked, c.Name) && !c.Value.IsNull() && !rowkey.IsHash(c.Value)
 	})
 	switch {
 	case !isPlain && hashErr != nil:

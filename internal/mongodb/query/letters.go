@@ -32,7 +32,8 @@ func (l *Letters) Has(ctx context.Context, letter state.DeadLetter) (bool, error
 		}
 		stored := storedKey{Table: rowkey.Table{Name: c.Table, Shape: l.Shape}}
 		for _, column := range c.RowKey {
-			stored.Columns = append(stored.Columns, changestreams.ColumnType{Name: column.Name, Type: column.Value.Type})
+			stored.Columns = append(stored.Columns,
+				changestreams.ColumnType{Name: column.Name, Type: column.Value.Type})
 			if column.Value.IsMasked() {
 				stored.masked = append(stored.masked, column.Name)
 			}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -14,8 +13,6 @@ import (
 	"github.com/spanbeam/spanbeam/documents"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
 	"github.com/spanbeam/spanbeam/internal/mongodb/bsondoc"
-	"github.com/spanbeam/spanbeam/internal/mongodb/state"
-	"github.com/spanbeam/spanbeam/internal/terminal"
 )
 
 // replay is a row, built from its log documents in commit order.
@@ -27,6 +24,8 @@ type replay struct {
 	base, last time.Time
 	// first is the time of the row's first document.
 	first time.Time
+	// next is the row's first change after the time, if it has none up to then.
+	next *changestreams.Change
 }
 
 // RowAt rebuilds the row that a query's key names, as it was at a time.
@@ -47,10 +46,20 @@ func (l Log) RowAt(ctx context.Context, query documents.HistoryQuery, at time.Ti
 		}
 		from, _ := document.Lookup(bsondoc.FieldSource).StringValueOK()
 		if source != "" && from != source {
-			return documents.PastRow{}, errors.New("the log has that key from several streams: give the database and stream")
+			return documents.PastRow{}, errors.New("several streams have that key: give the database and stream")
 		}
 		source = from
 		r.take(document, s.currentName)
+	}
+	if r.first.IsZero() {
+		s.Since, s.Until, s.Limit = at.Add(1), time.Time{}, 1
+		for document, err := range s.documents(ctx) {
+			if err != nil {
+				return documents.PastRow{}, err
+			}
+			r.next = new(bsondoc.LogChange(document))
+			break
+		}
 	}
 	past := documents.PastRow{ChangedAt: r.last}
 	if r.fields != nil {
@@ -105,65 +114,4 @@ func (s *search) currentName(field string) string {
 		}
 	}
 	return field
-}
-
-// lacks goes by the job that lacks least. It says nothing only if the replay is certainly right.
-func (s *search) lacks(ctx context.Context, r replay, at time.Time) (least []string, err error) {
-	if len(s.keepers) == 0 {
-		return []string{"a job with a saved position that keeps the table: nothing else tells that no change is missing"},
-			nil
-	}
-	var erasures state.Erasures
-	if r.base.IsZero() {
-		if err := state.Of(s.DB).ReadErasures(ctx, &erasures); err != nil {
-			return nil, err
-		}
-	}
-	for i, k := range s.keepers {
-		var lacks []string
-		since := r.base
-		if since.IsZero() {
-			key := s.key.Masked(k.job.Sink.Layout.Table(k.record.Name))
-			if upTo, isErased := erasures.UpTo(k.position.Source, k.record.Name, key); isErased {
-				lacks = append(lacks, "the row's changes up to "+terminal.FormatTime(upTo)+", which were erased")
-			}
-			lacks, since = append(lacks, k.lacksBase(r, at)...), k.snapshotTime()
-		}
-		if lacks = append(lacks, k.lacksChanges(since, at)...); i == 0 || len(lacks) < len(least) {
-			least = lacks
-		}
-	}
-	return least, nil
-}
-
-// snapshotTime returns when a snapshot of the table began that is whole, or the zero time.
-func (k keeper) snapshotTime() time.Time {
-	if k.record.Copy == nil || !k.record.Copy.Stored() {
-		return time.Time{}
-	}
-	return k.record.Copy.Since()
-}
-
-// lacksBase is for a row that has no insert, delete or snapshot up to the time.
-func (k keeper) lacksBase(r replay, at time.Time) []string {
-	if r.fields != nil {
-		var unknown []string
-		for _, column := range k.record.Applied.Values {
-			if !slices.ContainsFunc(r.fields, func(e bson.E) bool { return bsondoc.UnescapeName(e.Key) == column.Field }) {
-				unknown = append(unknown, column.Field)
-			}
-		}
-		lack := "the row's insert or snapshot: it has only updates, from " + terminal.FormatTime(r.first) + " on"
-		if len(unknown) > 0 {
-			lack += ", and no value of " + strings.Join(unknown, ", ")
-		}
-		return []string{lack}
-	}
-	switch began := k.snapshotTime(); {
-	case began.IsZero():
-		return []string{"any change of the row up to then, and a whole snapshot that would show whether it existed"}
-	case at.Before(began):
-		return []string{"any change of the row up to then: the snapshot is of " + terminal.FormatTime(began)}
-	}
-	return nil
 }

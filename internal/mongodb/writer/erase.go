@@ -27,11 +27,22 @@ type Purge struct {
 	UpTo time.Time
 }
 
-// Log removes a table's documents of one database, by its id, from a log. It returns how many, and whether the oldest
-// that is left has its key under names that none of the shapes gives.
+// Purged is what a purge has found in one collection.
+type Purged struct {
+	// Rows counts the log documents removed, or the mirror's rows, embedded or not.
+	Rows int64
+	// Foreign counts the documents that were left since spanbeam did not write them.
+	Foreign int64
+	// HasArrays says that some document that was looked at has embedded rows.
+	HasArrays bool
+	// HasOtherNames and HasMaskedKeys say that a document which is left has its key in a form that was not searched for.
+	HasOtherNames, HasMaskedKeys bool
+}
+
+// Log removes a table's documents of one database, by its id, from a log. The shapes give the names of its key.
 func (p Purge) Log(
 	ctx context.Context, collection, database string, table changestreams.Table, shapes []documents.Shape,
-) (removed int64, hasOtherNames bool, err error) {
+) (purged Purged, err error) {
 	namings := rowkey.Table{Name: table.Name, Columns: table.Keys}.Namings(shapes)
 	ofTable := bson.D{
 		{Key: bsondoc.FieldTable, Value: table.Name},
@@ -41,24 +52,43 @@ func (p Purge) Log(
 		mongodb.ByID(mongodb.Field("$lt", bsondoc.FirstLogID(p.UpTo.Add(1)))))
 	err = p.DB.RetryLong(ctx, func(ctx context.Context) error {
 		result, err := p.DB.Collection(collection).DeleteMany(ctx, filter)
-		if err != nil {
-			return err
+		if err == nil {
+			purged.Rows += result.DeletedCount
 		}
-		removed += result.DeletedCount
-		oldest := options.Find().SetSort(mongodb.Field(bsondoc.FieldID, 1)).SetLimit(1)
-		for document, err := range p.DB.Scan(ctx, collection, ofTable, oldest) {
-			if err != nil {
-				return err
+		return err
+	})
+	if err != nil {
+		return purged, fmt.Errorf("erasing from %s: %w", collection, err)
+	}
+	err = p.atBothEnds(ctx, collection, ofTable, func(document bson.Raw) {
+		keys, _, _ := bsondoc.LogColumns(document)
+		at := slices.IndexFunc(namings, func(names []string) bool {
+			return slices.EqualFunc(slices.Sorted(slices.Values(names)), keys.SortedByName(),
+				func(name string, c changestreams.Column) bool { return name == c.Name })
+		})
+		purged.HasOtherNames = purged.HasOtherNames || at < 0
+		for i := 0; at >= 0 && i < len(p.Key); i++ {
+			isMasked := slices.Contains(bsondoc.LogMasked(document), namings[at][i])
+			purged.HasMaskedKeys = purged.HasMaskedKeys || isMasked && p.Key[i].LacksHash()
+		}
+	})
+	return purged, err
+}
+
+// atBothEnds looks at the first and the last matching document, which show how the others are likely to be stored.
+func (p Purge) atBothEnds(ctx context.Context, collection string, filter bson.D, look func(bson.Raw)) error {
+	return p.DB.RetryLong(ctx, func(ctx context.Context) error {
+		for _, direction := range []int{1, -1} {
+			one := options.Find().SetSort(mongodb.Field(bsondoc.FieldID, direction)).SetLimit(1)
+			for document, err := range p.DB.Scan(ctx, collection, filter, one) {
+				if err != nil {
+					return err
+				}
+				look(document)
 			}
-			keys, _, _ := bsondoc.LogColumns(document)
-			hasOtherNames = !slices.ContainsFunc(namings, func(names []string) bool {
-				return slices.EqualFunc(slices.Sorted(slices.Values(names)), keys.SortedByName(),
-					func(name string, c changestreams.Column) bool { return name == c.Name })
-			})
 		}
 		return nil
 	})
-	return removed, hasOtherNames, err
 }
 
 // filterOn finds the documents of a mirror's table that agree with the key, as far as they have its columns.
@@ -83,23 +113,23 @@ func (p Purge) filterOn(table changestreams.Table) (filter bson.D) {
 	return mongodb.ByID(mongodb.Field("$in", ids))
 }
 
-// Purged is what a purge has found in a mirror.
-type Purged struct {
-	// Rows counts those removed, embedded or not.
-	Rows int64
-	// Foreign counts the documents that were left since spanbeam did not write them.
-	Foreign int64
-	// HasArrays says that some document that was looked at has embedded rows.
-	HasArrays bool
-}
-
 // Documents removes from a mirror the documents of a table that the key covers, with all that is embedded in them.
 func (p Purge) Documents(
 	ctx context.Context, collection string, table changestreams.Table, kept *mirror.Table,
 ) (Purged, error) {
-	return eraseIn(ctx, p.DB, collection, p.filterOn(table), kept, func(document *bsondoc.Row) int {
+	purged, err := eraseIn(ctx, p.DB, collection, p.filterOn(table), kept, func(document *bsondoc.Row) int {
 		return eraseRow(document, p.UpTo)
 	})
+	if err != nil {
+		return purged, err
+	}
+	err = p.atBothEnds(ctx, collection, bson.D{}, func(document bson.Raw) {
+		stored := kept.MaskedKeyOf(bsondoc.IDOf(document))
+		purged.HasMaskedKeys = purged.HasMaskedKeys || slices.ContainsFunc(p.Key, func(part rowkey.Part) bool {
+			return part.LacksHash() && rowkey.IsHash(stored.Get(part.Name)) && !rowkey.IsHash(part.Values[0])
+		})
+	})
+	return purged, err
 }
 
 // Embedded removes from the documents of root the rows of these embedded tables that the key covers.

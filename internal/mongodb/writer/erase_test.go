@@ -123,7 +123,8 @@ func BenchmarkErasures(b *testing.B) {
 	first := f.all(bsondoc.Erasures)[0]
 	var records []bson.M
 	for i := 2; i <= 100_000; i++ {
-		record := bson.M{"_id": int64(i), "digests": [][]byte{fmt.Appendf(nil, "%016d", i), fmt.Appendf(nil, "%016d", -i)}}
+		digests := [][]byte{fmt.Appendf(nil, "%016d", i), fmt.Appendf(nil, "%016d", -i)}
+		record := bson.M{"_id": int64(i), "digests": digests}
 		for _, field := range []string{"format", "database", "tables", "columns", "salt", "upTo"} {
 			record[field] = first[field]
 		}

@@ -12,8 +12,8 @@ import (
 )
 
 // No write outlasts an erasure. A sink looks at the erasures before a write and after its acknowledgement, each time as
-// they were at most erasuresLifetime ago. So a write that is acknowledged that long after the record was saved is undone
-// by its own sink, and an earlier one is there to be found by a purge that has waited for ErasureWait.
+// they were at most erasuresLifetime ago. So a write that is acknowledged that long after the record was saved is
+// undone by its own sink, and an earlier one is there to be found by a purge that has waited for ErasureWait.
 const (
 	erasuresLifetime = time.Second
 	// ErasureWait is how long after the record of an erasure the purge may begin.
