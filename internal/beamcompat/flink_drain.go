@@ -23,6 +23,10 @@ const openImpulseOption = "spanbeam_open_impulse"
 const (
 	// leastPause follows every turn. A watermark passes only if no turn is due as the bundle ends.
 	leastPause = 50 * time.Millisecond
+	// A starved TaskManager takes longer than that to get to the watermark. It shows by calling late, beyond the time
+	// for which it keeps a bundle open, and then gets as long a pause.
+	usualLateness = bundleMilliseconds * time.Millisecond
+	starvedPause  = time.Second
 	// confirmingPause is too long for any clock's error to explain.
 	confirmingPause = 2 * time.Second
 	clockError      = 5 * time.Millisecond
@@ -43,7 +47,9 @@ func (t *Tracker) ifHurried(ctx context.Context, now time.Time) sdf.ProcessConti
 	defer t.mu.Unlock()
 	switch {
 	case time.UnixMilli(t.left.ResumeAt).Sub(now) < clockError:
-		t.left.Hurried = false
+		if t.left.Hurried = false; t.left.ResumeAt != 0 {
+			t.lateness = now.Sub(time.UnixMilli(t.left.ResumeAt))
+		}
 		return nil
 	case t.left.Hurried:
 		log.Info(ctx, "a lane ends, since Flink is draining the job")
@@ -59,7 +65,7 @@ func (t *Tracker) ifHurried(ctx context.Context, now time.Time) sdf.ProcessConti
 func (t *Tracker) watchPause(wanted time.Duration, now time.Time) time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	pause := max(wanted, leastPause)
+	pause := max(wanted, leastPause, min(t.lateness-usualLateness, starvedPause))
 	t.left.ResumeAt = now.Add(pause).UnixMilli()
 	return pause
 }

@@ -50,6 +50,17 @@ func TestOneShortPauseIsNoDrain(t *testing.T) {
 	}
 }
 
+func TestAStarvedFlinkGetsLongerPauses(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	for late, want := range map[time.Duration]time.Duration{
+		0: leastPause, 500 * time.Millisecond: 400 * time.Millisecond, time.Hour: starvedPause,
+	} {
+		tracker := &Tracker{left: Restriction{ResumeAt: now.Add(-late).UnixMilli()}}
+		tracker.ifHurried(t.Context(), now)
+		testenv.Equal(t, tracker.watchPause(0, now), want)
+	}
+}
+
 func TestPrismKeepsBundlesToSpare(t *testing.T) {
 	take := func(run string) (*prismTurn, time.Duration) {
 		tracker := &Tracker{prism: beginPrismTurn(run)}

@@ -3,6 +3,7 @@ package beamcompat
 import (
 	"reflect"
 	"sync"
+	"time"
 
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 )
@@ -34,6 +35,8 @@ type Tracker struct {
 	checkpoint func() []byte
 	// prism is nil on other runners. Only the turn's own goroutine uses it.
 	prism *prismTurn
+	// lateness is by how much Flink began this turn after its time.
+	lateness time.Duration
 }
 
 // Claim runs step, which moves the reader on without blocking and says whether
