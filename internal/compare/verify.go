@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/internal/backfill"
@@ -35,8 +36,8 @@ type Verifier struct {
 	// Mend has the differences mended too.
 	Mend bool
 
-	// reading has a place for each range that is being compared, and ranges counts those that wait too.
-	reading chan struct{}
+	// reading has the places of the ranges that are being compared, and ranges counts those that wait too.
+	reading *semaphore.Weighted
 	ranges  atomic.Int64
 
 	mu     sync.Mutex
@@ -53,13 +54,13 @@ type Result struct {
 
 // Verify compares each table from both sides.
 func (v *Verifier) Verify(ctx context.Context, tables []*Table) (Result, error) {
-	v.result.MayHaveExpired, v.reading = map[string]int64{}, make(chan struct{}, backfill.ReadsAtOnce)
+	v.result.MayHaveExpired, v.reading = map[string]int64{}, semaphore.NewWeighted(backfill.ReadsAtOnce)
 	all, ctx := errgroup.WithContext(ctx)
 	all.SetLimit(tablesAtOnce)
 	for _, t := range tables {
 		all.Go(func() error {
 			scans, ctx := errgroup.WithContext(ctx)
-			v.startRows(ctx, scans, t, backfill.Range{}, backfill.FirstPageRows)
+			v.startRows(ctx, scans, t, backfill.Range{}, backfill.FirstPage())
 			v.startDocuments(ctx, scans, t)
 			if err := scans.Wait(); err != nil {
 				return fmt.Errorf("comparing %s: %w", t.Schema.Name, err)
@@ -71,8 +72,10 @@ func (v *Verifier) Verify(ctx context.Context, tables []*Table) (Result, error) 
 	return v.result, err
 }
 
-// startRows compares a range of rows, so many at first. It divides the range as a copy would.
-func (v *Verifier) startRows(ctx context.Context, scans *errgroup.Group, t *Table, r backfill.Range, limit int) {
+// startRows compares a range of rows, with a first page of that size. It divides the range as a copy would.
+func (v *Verifier) startRows(
+	ctx context.Context, scans *errgroup.Group, t *Table, r backfill.Range, size backfill.PageSize,
+) {
 	page := func() (found Findings, last bool, err error) {
 		if most := r.Pieces(1, int(v.ranges.Load())); most > 0 {
 			pieces, err := v.Divide(ctx, t.Schema, r, most)
@@ -82,19 +85,22 @@ func (v *Verifier) startRows(ctx context.Context, scans *errgroup.Group, t *Tabl
 			var added []backfill.Range
 			r, added = r.Divide(pieces, 0, false)
 			for _, piece := range added {
-				v.startRows(ctx, scans, t, piece, limit)
+				v.startRows(ctx, scans, t, piece, size)
 			}
 		}
-		found, r.After, err = t.NextRows(ctx, r.After, r.Until, limit)
+		found, r.After, err = t.NextRows(ctx, r.After, r.Until, size.Rows)
 		r.Rows += int64(found.Read)
-		limit = backfill.PageRows(found.Read, len(t.Schema.Keys)+len(t.Schema.Values), found.ReadBytes)
+		size = backfill.NextPage(found.Read, len(t.Schema.Keys)+len(t.Schema.Values), found.ReadBytes)
 		return found, r.After == nil, err
 	}
 	v.ranges.Add(1)
 	scans.Go(func() error {
 		defer v.ranges.Add(-1)
-		v.reading <- struct{}{}
-		defer func() { <-v.reading }()
+		places := int64(size.Places())
+		if err := v.reading.Acquire(ctx, places); err != nil {
+			return err
+		}
+		defer v.reading.Release(places)
 		return v.scan(ctx, t, page)
 	})
 }

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -44,13 +45,11 @@ type Copier struct {
 	arrived chan *openRead
 	first   *openRead
 	// sizes has what each table's last page suggests for the next.
-	sizes map[string]pageSize
+	sizes map[string]backfill.PageSize
 	// unboosted has the ranges that Data Boost has failed to read.
 	unboosted map[string]bool
 	running   sync.WaitGroup
 }
-
-type pageSize struct{ rows, bytes int }
 
 // openRead is one of a copier's places.
 type openRead struct {
@@ -69,7 +68,7 @@ type openRead struct {
 func NewCopier(job settings.Job, start time.Time, lanes int) *Copier {
 	return &Copier{
 		pager: newPager(job, start), lanes: lanes, unboosted: map[string]bool{},
-		reads: map[string]*openRead{}, arrived: make(chan *openRead), sizes: map[string]pageSize{},
+		reads: map[string]*openRead{}, arrived: make(chan *openRead), sizes: map[string]backfill.PageSize{},
 	}
 }
 
@@ -109,8 +108,8 @@ func (c *Copier) Taken() {
 	read := c.first
 	step := read.step
 	if c.first, read.step = nil, (Step{}); step.Page.Rows > 0 {
-		rows := backfill.PageRows(step.Page.Rows, len(step.Task.Table.Keys)+len(step.Task.Table.Values), step.bytes)
-		c.sizes[step.Task.Table.Name] = pageSize{rows, rows * (step.bytes/step.Page.Rows + 1)}
+		table := step.Task.Table
+		c.sizes[table.Name] = backfill.NextPage(step.Page.Rows, len(table.Keys)+len(table.Values), step.bytes)
 	}
 	if read.unboosted {
 		c.unboosted[read.task.Key()] = true
@@ -137,11 +136,16 @@ func (c *Copier) follow(tasks []backfill.Task) map[string]*backfill.Task {
 			c.begin(read, *task, len(tasks))
 		}
 	}
+	places := 0
+	for _, read := range c.reads {
+		places += c.sizeOf(&read.task).Places()
+	}
 	for _, task := range backfill.ByUrgency(tasks) {
-		if len(c.reads) == backfill.ReadsAtOnce {
+		if places >= backfill.ReadsAtOnce {
 			break
 		}
 		if key := task.Key(); c.reads[key] == nil {
+			places += c.sizeOf(task).Places()
 			read := &openRead{rangeRead: rangeRead{pager: c.pager, unboosted: c.unboosted[key]}}
 			read.ctx, read.cancel = context.WithCancel(context.Background())
 			c.reads[key] = read
@@ -149,6 +153,10 @@ func (c *Copier) follow(tasks []backfill.Task) map[string]*backfill.Task {
 		}
 	}
 	return current
+}
+
+func (c *Copier) sizeOf(task *backfill.Task) backfill.PageSize {
+	return cmp.Or(c.sizes[task.Table.Name], backfill.FirstPage())
 }
 
 func (c *Copier) drop(key string) {
@@ -165,11 +173,7 @@ func (c *Copier) drop(key string) {
 // begin starts the next step of one of so many tasks.
 func (c *Copier) begin(read *openRead, task backfill.Task, tasks int) {
 	read.task, read.busy = task, true
-	size, known := c.sizes[task.Table.Name]
-	if !known {
-		size = pageSize{backfill.FirstPageRows, backfill.PageBytes / 8}
-	}
-	pieces := task.Range.Pieces(c.lanes, tasks)
+	size, pieces := c.sizeOf(&task), task.Range.Pieces(c.lanes, tasks)
 	if read.boosted != nil {
 		pieces = 0
 	} else if read.mayBoost(task.Range) && task.Range.Left() > boostedRows && task.Room() > 1 {

@@ -95,7 +95,7 @@ func (r *rangeRead) close() {
 }
 
 // next reads about so many rows, no earlier than the task allows.
-func (r *rangeRead) next(ctx context.Context, task backfill.Task, size pageSize) (Step, error) {
+func (r *rangeRead) next(ctx context.Context, task backfill.Task, size backfill.PageSize) (Step, error) {
 	request := func(d *dao.ChangeStreamDao, ctx context.Context) (dao.Page, error) {
 		return r.request(ctx, d, task, size)
 	}
@@ -115,10 +115,10 @@ func (r *rangeRead) next(ctx context.Context, task backfill.Task, size pageSize)
 }
 
 func (r *rangeRead) request(
-	ctx context.Context, d *dao.ChangeStreamDao, task backfill.Task, size pageSize,
+	ctx context.Context, d *dao.ChangeStreamDao, task backfill.Task, size backfill.PageSize,
 ) (dao.Page, error) {
 	keys := dao.KeyRange{
-		After: task.Range.After, Until: task.Range.Until, Limit: size.rows, MaxBytes: backfill.PageBytes,
+		After: task.Range.After, Until: task.Range.Until, Limit: size.Rows, MaxBytes: backfill.PageBytes,
 		StaleSince: r.staleSince(d, task.NotBefore),
 	}
 	if r.boosted == nil && r.mayBoost(task.Range) && task.Range.Left() <= boostedRows {
@@ -130,7 +130,7 @@ func (r *rangeRead) request(
 	if at := r.boosted.ReadTime(); !at.IsZero() && d.SpannerTime(time.Now()).Sub(at) > r.oldest() {
 		return dao.Page{}, fmt.Errorf("%w: it is older than %v", dao.ErrSnapshotGone, r.oldest())
 	}
-	return d.ReadBoosted(ctx, r.boosted, size.bytes)
+	return d.ReadBoosted(ctx, r.boosted, size.Bytes)
 }
 
 // mayBoost leaves out the tables that were too small to divide.
