@@ -30,7 +30,8 @@ func (r *Rig) startJava(ctx context.Context) error {
 		return err
 	}
 	// Each task names its own server. The variable only keeps the client on loopback.
-	p, err := r.startJVM(ctx, "127.0.0.1", "-Xmx256m", "-XX:+UseSerialGC", "-cp", jars, "Peer")
+	p, err := r.startJVM(ctx, "127.0.0.1",
+		"-Xmx256m", "-XX:+UseSerialGC", "-XX:+UseCompactObjectHeaders", "-cp", jars, "Peer")
 	if err != nil {
 		return err
 	}

@@ -63,6 +63,6 @@ func (r *Rig) startJVM(ctx context.Context, spanner string, arguments ...string)
 	}
 	return start(context.WithoutCancel(ctx), spanner, javaTool("java"), append([]string{
 		"-Duser.home=" + r.dir, "-Djava.io.tmpdir=" + r.dir, "-Djdk.net.hosts.file=" + hosts,
-		"-Dio.grpc.internal.DnsNameResolverProvider.enable_jndi=false", "-XX:+UseCompactObjectHeaders",
+		"-Dio.grpc.internal.DnsNameResolverProvider.enable_jndi=false",
 	}, arguments...)...)
 }
