@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/spanbeam/spanbeam/changestreams"
+	"github.com/spanbeam/spanbeam/internal/jsontext"
 )
 
 const maxListDepth = 32
@@ -64,6 +65,9 @@ func (f field) number() uint64 {
 	number, _ := protowire.ConsumeVarint(f.bytes)
 	return number
 }
+
+// float returns the value of a fixed64 field.
+func (f field) float() float64 { return math.Float64frombits(binary.LittleEndian.Uint64(f.bytes)) }
 
 // next takes the first field off a message that is not empty. Once this is inlined the message stays in registers.
 func (f *firstError) next(message *[]byte) (taken field) {
@@ -157,11 +161,10 @@ func (f *firstError) valueText(value []byte, depth int) (string, changestreams.F
 	case boolKind:
 		return strconv.FormatBool(kind.number() != 0), changestreams.FormLiteral
 	case numberKind:
-		number := math.Float64frombits(binary.LittleEndian.Uint64(kind.bytes))
-		if size := math.Abs(number); size == 0 || size >= 1e-6 && size < 1e21 {
-			return strconv.FormatFloat(number, 'f', -1, 64), changestreams.FormLiteral
+		if needsNoExponent(kind.float()) {
+			return strconv.FormatFloat(kind.float(), 'f', -1, 64), changestreams.FormLiteral
 		}
-		spelled := changestreams.Float64(number)
+		spelled := changestreams.Float64(kind.float())
 		return spelled.Text, spelled.Form
 	case listKind, structKind:
 		return view(f.compositeJSON(kind, depth)), changestreams.FormLiteral
@@ -193,9 +196,25 @@ func (f *firstError) compositeJSON(kind field, depth int) []byte {
 		if len(text) > 1 {
 			text = append(text, ',')
 		}
-		text = f.columnValue(element, "", depth+1).AppendJSON(text)
+		text = f.appendElement(text, element, depth+1)
 	}
 	return append(text, ']')
+}
+
+func (f *firstError) appendElement(text, element []byte, depth int) []byte {
+	switch kind := f.kindOf(element); {
+	case kind.key == stringKind && jsontext.IsPlain(kind.bytes):
+		return append(append(append(text, '"'), kind.bytes...), '"')
+	case kind.key == numberKind && needsNoExponent(kind.float()):
+		return strconv.AppendFloat(text, kind.float(), 'f', -1, 64)
+	default:
+		return f.columnValue(element, "", depth).AppendJSON(text)
+	}
+}
+
+func needsNoExponent(number float64) bool {
+	size := math.Abs(number)
+	return size == 0 || size >= 1e-6 && size < 1e21
 }
 
 // view returns b as a string without copying. The bytes must never change afterwards.

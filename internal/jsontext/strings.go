@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
+	"unsafe"
 )
 
 // Strings are read a word of eight bytes at a time.
@@ -15,18 +16,18 @@ const (
 	eachByte  = 0x0101010101010101
 )
 
-// plainBytes returns how many of a word's first bytes stand for themselves: no quote, backslash or control character.
-func plainBytes(word uint64) int {
-	// A subtraction sets a byte's top bit if that byte was smaller. Its borrow spoils only later bytes.
-	special := (word ^ '"'*eachByte - eachByte) | (word ^ '\\'*eachByte - eachByte) | (word - ' '*eachByte)
-	return bits.TrailingZeros64(special&^word&(0x80*eachByte)) / 8
+// specialBytes is 0 if a word has no quote, backslash or control character. Otherwise its lowest bit is in the first.
+func specialBytes(word uint64) uint64 {
+	// A subtraction sets a byte's top bit if that byte was smaller, and its borrow spoils only later bytes.
+	// Flipping one bit makes the quote the next character after the controls.
+	return ((word ^ 2*eachByte - '!'*eachByte) | (word ^ '\\'*eachByte - eachByte)) &^ word & (0x80 * eachByte)
 }
 
 // plainUntil returns the index of the next byte that does not stand for itself, or else the end.
 func plainUntil(text []byte, at int) int {
 	for ; at+wordBytes <= len(text); at += wordBytes {
-		if plain := plainBytes(binary.LittleEndian.Uint64(text[at:])); plain < wordBytes {
-			return at + plain
+		if special := specialBytes(binary.LittleEndian.Uint64(text[at:])); special != 0 {
+			return at + bits.TrailingZeros64(special)/8
 		}
 	}
 	for at < len(text) && text[at] >= ' ' && text[at] != '"' && text[at] != '\\' {
@@ -34,6 +35,9 @@ func plainUntil(text []byte, at int) int {
 	}
 	return at
 }
+
+// IsPlain reports whether text needs no escape in a JSON string.
+func IsPlain(text []byte) bool { return plainUntil(text, 0) == len(text) }
 
 func (s *Scanner) skipRestOfString() {
 	for {
@@ -68,22 +72,8 @@ func (s *Scanner) restOfString() string {
 func (s *Scanner) unescape() (end int) {
 	text, at, end := s.text, s.at, s.at
 	for {
-		// Once a word's room has opened up, one can be stored whole without touching what is still to be read.
-		for at-end >= wordBytes && at+wordBytes < len(text) {
-			word := binary.LittleEndian.Uint64(text[at:])
-			binary.LittleEndian.PutUint64(text[end:], word)
-			plain := plainBytes(word)
-			if plain == wordBytes {
-				at, end = at+wordBytes, end+wordBytes
-				continue
-			}
-			at, end = at+plain, end+plain
-			c := shortEscapes[text[at+1]]
-			if text[at] != '\\' || c == 0 {
-				break
-			}
-			text[end] = c
-			at, end = at+2, end+1
+		if at-end >= wordBytes {
+			at, end = moveWords(text, at, end)
 		}
 		next := plainUntil(text, at)
 		end, s.at = end+copy(text[end:], text[at:next]), next
@@ -97,6 +87,31 @@ func (s *Scanner) unescape() (end int) {
 		}
 		at, end = next+size, end+utf8.EncodeRune(text[end:], r)
 	}
+}
+
+// moveWords unescapes from at to end for as long as that is simple. They must be a word apart, so that one can be
+// stored whole without touching what is still to be read.
+func moveWords(text []byte, at, end int) (int, int) {
+	// This spares four bounds checks a word. Nothing is touched beyond at+wordBytes, and end is before at.
+	base := unsafe.Pointer(unsafe.SliceData(text))
+	for last := len(text) - wordBytes; at < last; {
+		word := binary.LittleEndian.Uint64((*[wordBytes]byte)(unsafe.Add(base, at))[:])
+		binary.LittleEndian.PutUint64((*[wordBytes]byte)(unsafe.Add(base, end))[:], word)
+		special := specialBytes(word)
+		if special == 0 {
+			at, end = at+wordBytes, end+wordBytes
+			continue
+		}
+		plain := bits.TrailingZeros64(special) / 8
+		at, end = at+plain, end+plain
+		c := shortEscapes[text[at+1]]
+		if text[at] != '\\' || c == 0 {
+			break
+		}
+		text[end] = c
+		at, end = at+2, end+1
+	}
+	return at, end
 }
 
 var shortEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
