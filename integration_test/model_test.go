@@ -155,7 +155,7 @@ func (m *history) supervise() {
 			job.settings = ""
 		case !regexp.MustCompile(
 			"changes are gone|taken over|before the stream was created|would skip the changes").MatchString(said):
-			m.t.Fatalf("%s has failed: %s", job.name, said)
+			m.t.Fatalf("%s has failed with %v: %s", job.name, job.run.command.ProcessState, said)
 		}
 		m.launch(job, "")
 	}
