@@ -110,12 +110,31 @@ func (m *history) play(mayExpire bool) {
 	m.log.settings = ""
 	m.launch(m.log, "")
 	m.write()
+	m.awaitTrueCopy()
+
+	// Most harm in a history is undone by some later copy or rewind. This comes last, so the running jobs must see it.
+	m.backup = nil
+	m.backUpOrRestore()
+	for range 4 {
+		m.write()
+	}
+	m.backUpOrRestore()
+	m.awaitTrueCopy()
+	for _, name := range []string{"T", "U"} {
+		m.note("edit all of", name)
+		testenv.Must(m.Collection(name).UpdateMany(m.t.Context(), bson.M{"_sync.live": true},
+			bson.M{"$set": bson.M{"Stray": "edited"}}))
+	}
+	m.awaitTrueCopy()
+	testenv.Equal(m.t, m.neighboursDocuments(), neighbours)
+}
+
+func (m *history) awaitTrueCopy() {
 	now := m.spanner.Now()
 	testenv.Eventually(m.t, "a true copy", func() error {
 		m.supervise()
 		return cmp.Or(m.hasPassed(m.mirror, now)(), m.hasPassed(m.log, now)(), m.checkMirror(), m.checkLog())
 	})
-	testenv.Equal(m.t, m.neighboursDocuments(), neighbours)
 }
 
 // addNeighbour has a job of another stream write to the same database, and returns its documents as they are then.
