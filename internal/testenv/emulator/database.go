@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"cloud.google.com/go/longrunning/autogen/longrunningpb"
@@ -13,6 +14,8 @@ import (
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+
+	"github.com/spanbeam/spanbeam/internal/retry"
 )
 
 const (
@@ -49,11 +52,17 @@ func (e *Emulator) UpdateDDL(ctx context.Context, path string, ddl ...string) er
 		return nil
 	}
 	request := &databasepb.UpdateDatabaseDdlRequest{Database: path, Statements: ddl}
-	operation, err := databasepb.NewDatabaseAdminClient(e.conn).UpdateDatabaseDdl(ctx, request)
-	if err := e.await(ctx, operation, err); err != nil {
-		return fmt.Errorf("changing the schema: %w", err)
+	for {
+		operation, err := databasepb.NewDatabaseAdminClient(e.conn).UpdateDatabaseDdl(ctx, request)
+		if err = e.await(ctx, operation, err); err == nil {
+			return nil
+		}
+		// The emulator moves partitions in transactions of its own, and does not wait for them as Spanner would.
+		isBusy := strings.Contains(err.Error(), "read-write transaction is already in progress")
+		if !isBusy || retry.Sleep(ctx, 100*time.Millisecond) != nil {
+			return fmt.Errorf("changing the schema: %w", err)
+		}
 	}
-	return nil
 }
 
 // Client returns Google's client for a database. It sets SPANNER_EMULATOR_HOST
