@@ -81,13 +81,15 @@ func TestHowSoonAMirrorIsRightAgain(t *testing.T) {
 			spanner.DropColumn("T", "A")
 			spanner.AddColumn("T", streamtest.Column{Name: "A", Type: cs.TypeString})
 		},
-		"a table dropped":      func(_ scene, spanner simulated) { spanner.DropTable("T") },
-		"a table renamed":      func(_ scene, spanner simulated) { spanner.RenameTable("T", "V") },
-		"tables swapped":       func(_ scene, spanner simulated) { spanner.SwapTables("T", "U") },
-		"a table made again":   remake,
-		"a document edited":    func(s scene, _ simulated) { s.edit("T", last, bson.M{"$set": bson.M{"A": "edited"}}) },
-		"a document removed":   func(s scene, _ simulated) { s.remove("T", last) },
-		"a collection dropped": func(s scene, _ simulated) { testenv.Check(s.t, s.Collection("T").Drop(s.t.Context())) },
+		"a table dropped":    func(_ scene, spanner simulated) { spanner.DropTable("T") },
+		"a table renamed":    func(_ scene, spanner simulated) { spanner.RenameTable("T", "V") },
+		"tables swapped":     func(_ scene, spanner simulated) { spanner.SwapTables("T", "U") },
+		"a table made again": remake,
+		"a document edited":  func(s scene, _ simulated) { s.edit("T", last, bson.M{"$set": bson.M{"A": "edited"}}) },
+		"a document removed": func(s scene, _ simulated) { s.remove("T", last) },
+		"a collection dropped": func(s scene, _ simulated) {
+			testenv.Check(s.t, s.Collection("T").Drop(s.t.Context()))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, spanner := seededScene(t)

@@ -88,7 +88,7 @@ func TestAMirrorOfTheEmulator(t *testing.T) {
 			db, stored := emulateWithRows(t, postgres, schemas[postgres], rows), newTarget(t)
 			random := rand.New(rand.NewPCG(1, 2))
 			stopWorkload := inBackground(t, func(ctx context.Context) {
-				// Each record slows the emulator's polls. So a run that a busy machine draws out must not get ever more.
+				// Each record slows the emulator's polls, so a run that is drawn out must get few more.
 				const atFullRate = 750
 				for n := 0; ctx.Err() == nil; n++ {
 					time.Sleep(time.Duration(20+max(n-atFullRate, 0)*2) * time.Millisecond)
