@@ -67,5 +67,5 @@ func liveHeap(pid int) int64 {
 }
 
 func residentMemory(pid int) int64 {
-	return numberIn(testenv.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))), `VmRSS:\s*(\d+)`) << 10
+	return numberIn(testenv.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))), `RssAnon:\s*(\d+)`) << 10
 }
