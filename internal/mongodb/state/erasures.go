@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/spanbeam/spanbeam/changestreams"
 	"github.com/spanbeam/spanbeam/internal/mongodb"
@@ -121,15 +122,54 @@ func (s Store) readErasures(ctx context.Context, set *Erasures) (lost bool, err 
 			lost = false
 			continue
 		}
-		record, err := decodeRecord[storedErasure](bsondoc.Erasures, document)
+		record, err := parseErasure(document)
 		if err != nil {
 			return false, err
-		} else if len(record.Tables) == 0 ||
-			slices.ContainsFunc(record.Digests, func(sum []byte) bool { return len(sum) != len(digest{}) }) {
-			return false, fmt.Errorf("record %d of %s is damaged", record.Number, bsondoc.Erasures)
 		}
 		set.add(record)
 		set.last = document
 	}
 	return lost, nil
+}
+
+// parseErasure reads what a set needs. It is by hand, since a sink reads every record before its first write.
+func parseErasure(document bson.Raw) (r storedErasure, err error) {
+	texts := func(list bsoncore.Value) (all []string) {
+		items, _ := list.ArrayOK()
+		for _, item := range bsondoc.Elements(items) {
+			text, _ := item.StringValueOK()
+			all = append(all, text)
+		}
+		return all
+	}
+	for name, value := range bsondoc.Elements(document) {
+		switch name {
+		case "format":
+			format, _ := value.AsInt64OK()
+			r.Format = int(format)
+		case "database":
+			r.Database, _ = value.StringValueOK()
+		case "tables":
+			r.Tables = texts(value)
+		case "columns":
+			r.Columns = texts(value)
+		case "salt":
+			_, r.Salt, _ = value.BinaryOK()
+		case "upTo":
+			err = r.UpTo.UnmarshalBSONValue(byte(value.Type), value.Data)
+		case "digests":
+			items, _ := value.ArrayOK()
+			for _, item := range bsondoc.Elements(items) {
+				_, sum, _ := item.BinaryOK()
+				r.Digests = append(r.Digests, sum)
+			}
+		}
+	}
+	if r.Format > recordFormat {
+		return decodeRecord[storedErasure](bsondoc.Erasures, document) // for its error
+	} else if err != nil || len(r.Tables) == 0 || time.Time(r.UpTo).IsZero() ||
+		slices.ContainsFunc(r.Digests, func(sum []byte) bool { return len(sum) != len(digest{}) }) {
+		return r, fmt.Errorf("record %s of %s is damaged", document.Lookup(bsondoc.FieldID), bsondoc.Erasures)
+	}
+	return r, nil
 }

@@ -116,6 +116,20 @@ func TestErasuresAreReadOnAfterARestore(t *testing.T) {
 	equal(t, covered(), []int{1, 2, 3, 4})
 }
 
+// The digest was worked out apart from this code. A release must go on matching what an earlier one recorded.
+func TestAStoredErasureStillMatches(t *testing.T) {
+	f := parallel(t)
+	f.run(`{"insert": "spanbeam_erasures", "documents": [{"_id": 1, "format": 2,
+		"database": "` + state.DatabaseOf(source) + `",
+		"tables": ["P", "T"], "columns": ["Id"], "salt": {"$binary": {"base64": "c2FsdA==", "subType": "00"}},
+		"digests": [{"$binary": {"base64": "QkwWZItofJhEzlREwRA7OQ==", "subType": "00"}}],
+		"upTo": "2100-01-01T00:00:00.000000000Z"}]}`)
+	equal(t, f.put(logSink, inserts(8)...), [3]int64{7, 1, 0})
+
+	f.run(`{"insert": "spanbeam_erasures", "documents": [{"_id": 2, "format": 2}]}`)
+	refused(t, addAll(f.ctx, f.writer(logSink), inserts(1)...), "spanbeam_erasures is damaged")
+}
+
 // BenchmarkErasures has what 100,000 erasures cost a sink: at its start, each second, and for each older change.
 func BenchmarkErasures(b *testing.B) {
 	f := alone(b)
