@@ -39,6 +39,7 @@ linters:
           files:
             - "$all"
             - "!${base-path}/internal/beamcompat/**"
+            - "!${base-path}/internal/flinktest/**"
             - "!$test"
           deny:
             - pkg: github.com/apache/beam/sdks/v2/go/pkg/beam/core/funcx

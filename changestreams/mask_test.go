@@ -39,7 +39,8 @@ func TestAMaskCoversOldValuesAndTheIdentity(t *testing.T) {
 	if masked.RowKey.Get("Email").Text != hash("secret1") || masked.Old.Get("Card").Text != hash("secret3") {
 		t.Errorf("masked: %+v", masked)
 	}
-	if masked.ID == plain.ID || masked.ID.CommitNanos != plain.ID.CommitNanos || masked.Mask("mail", hash).ID != masked.ID {
+	if masked.ID == plain.ID || masked.ID.CommitNanos != plain.ID.CommitNanos ||
+		masked.Mask("mail", hash).ID != masked.ID {
 		t.Errorf("the ID was %v, and is %v", plain.ID, masked.ID)
 	}
 	if plain.Old.Get("Card").Text != "secret3" {

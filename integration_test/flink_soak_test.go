@@ -63,7 +63,8 @@ func numberIn(text []byte, pattern string) int64 {
 }
 
 func liveHeap(pid int) int64 {
-	return numberIn(testenv.Must(exec.Command("jcmd", fmt.Sprint(pid), "GC.class_histogram").Output()), `Total +\d+ +(\d+)`)
+	return numberIn(testenv.Must(exec.Command("jcmd", fmt.Sprint(pid), "GC.class_histogram").Output()),
+		`Total +\d+ +(\d+)`)
 }
 
 func residentMemory(pid int) int64 {

@@ -106,7 +106,8 @@ func (f flink) runsTheReadme() {
 	example := buildProgram(t, source)
 	db, stored := emulate(t, false, counterTable(false)), newTarget(t)
 	stored.Database = stored.Client().Database("shop")
-	launcher := f.submit(startPool(t, example, "MONGO_URI="+stored.uri), example, []string{"--database", db.DatabaseName()})
+	launcher := f.submit(startPool(t, example, "MONGO_URI="+stored.uri), example,
+		[]string{"--database", db.DatabaseName()})
 	launcher.await("its start", stored.passes(time.Time{}))
 	writes := db.count(20 * time.Millisecond)
 	launcher.await("some writes", reaches(100, writes.changes))
@@ -238,7 +239,8 @@ func (d target) guardPosition(spanner simulated) {
 			checked = position.Time
 			have, err := d.Collection("changes").CountDocuments(ctx,
 				bson.M{"commitNanos": bson.M{"$lt": checked.UnixNano()}})
-			due := slices.DeleteFunc(spanner.Changes(), func(c cs.Change) bool { return !c.CommitTimestamp.Before(checked) })
+			due := slices.DeleteFunc(spanner.Changes(),
+				func(c cs.Change) bool { return !c.CommitTimestamp.Before(checked) })
 			if err == nil && int(have) != len(due) {
 				d.t.Errorf("the position is %s, with %d of %d earlier changes stored", stamp(checked), have, len(due))
 			}

@@ -45,7 +45,8 @@ func TestThePositionKeepsUpOnPrism(t *testing.T) {
 			during := worstUntil(func() (done bool) {
 				copied := int64(0)
 				for table := range tables {
-					copied += testenv.Must(stored.Collection(fmt.Sprint("T", table)).EstimatedDocumentCount(t.Context()))
+					collection := stored.Collection(fmt.Sprint("T", table))
+					copied += testenv.Must(collection.EstimatedDocumentCount(t.Context()))
 				}
 				return copied >= tables*rows
 			})

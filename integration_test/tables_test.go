@@ -37,7 +37,7 @@ func TestWrongTableSettingsAreRefusedWithTheirLine(t *testing.T) {
 		"  T:\n    mask:\n      A: last4\n      Z: last4":     `line 7: table T mask Z: .*no column "T.Z"`,
 		"  T:\n    mask: {Id: last4}":                         "line 5: .*takes only hash",
 		"  T:\n    mask: {A: hash}":                           "line 5: .*needs a mask key",
-		"  T:\n    embed:\n      c: C\n      v: V":            "line 7: table T embed v: the key of V, .*does not begin",
+		"  T:\n    embed:\n      c: C\n      v: V":            "line 7: table T embed v: .*does not begin",
 		"  T:\n    embed: {me: T}":                            "line 5: .*embedded in itself",
 		"  T:\n    indexes:\n      - A -B\n      - A Z":       `line 7: table T indexes A Z: .*no column`,
 		"  T:\n    keep-fields: [B]":                          "line 5: .*column B has that name",
@@ -107,7 +107,8 @@ func TestANewMaskReachesAllThatIsStored(t *testing.T) {
 	}
 	for mode, collection := range map[string]string{"mirror": "P", "log": "changes"} {
 		t.Run(mode, func(t *testing.T) {
-			s := onEmulator(t, "CREATE TABLE P (Mail STRING(MAX), Card STRING(MAX), Status STRING(9)) PRIMARY KEY (Mail)")
+			s := onEmulator(t,
+				"CREATE TABLE P (Mail STRING(MAX), Card STRING(MAX), Status STRING(9)) PRIMARY KEY (Mail)")
 			s.refuseStatus(collection)
 			base := "{mode: " + mode + ", ttl: never, audit-rate: 0, rewrite-log: " + fmt.Sprint(mode == "log")
 			masked := func(key string) string {
@@ -124,11 +125,7 @@ func TestANewMaskReachesAllThatIsStored(t *testing.T) {
 
 			run := s.catchUp(masked(key))
 			testenv.Check(t, s.holdsNo("secret")(), s.holdsNo(key)(), run.matches("! secret"))
-			for letter := range strings.Lines(s.spanbeam("dead-letters list --json", masked(key)).exits(0).stdout.String()) {
-				if strings.Contains(letter, "secret") {
-					t.Errorf("a dead letter has a plain value: %s", letter)
-				}
-			}
+			s.spanbeam("dead-letters list --json", masked(key)).prints(0, `\*2222`, "! secret")
 			if mode == "log" {
 				filter := bson.M{"keys.Mail": hash(key, "secret1"), "old.Card": "****1111", "new.Card": "****4444"}
 				testenv.Equal(t, len(s.find(collection, filter)), 1)

@@ -103,8 +103,12 @@ func TestStepsThatAPositionCouldOvertakeAreRefused(t *testing.T) {
 		"the last change in state": {withState(state.MakeValueState[changestreams.Change]("last")), ""},
 		"ids in state":             {withState(state.MakeSetState[changestreams.ChangeID]("seen")), ""},
 		"a bag in state":           {withState(state.MakeBagState[string]("batch")), "can hold a batch"},
-		"a slice in state":         {withState(state.MakeValueState[struct{ IDs []string }]("batch")), "can hold a batch"},
-		"a map in state":           {withState(state.MakeMapState[int, changestreams.Change]("all")), "can hold a batch"},
+		"a slice in state": {
+			withState(state.MakeValueState[struct{ IDs []string }]("batch")), "can hold a batch",
+		},
+		"a map in state": {
+			withState(state.MakeMapState[int, changestreams.Change]("all")), "can hold a batch",
+		},
 		"timers": {func(s beam.Scope, c beam.PCollection) beam.PCollection {
 			return beam.ParDo(s, timerFn{state.MakeValueState[int]("seen"), timers.InEventTime("later")},
 				beam.AddFixedKey(s, c))

@@ -43,7 +43,8 @@ func run(_ context.Context, job pipelines.Job) error {
 	} else if err != nil {
 		return err
 	}
-	if !local && len(job.BeamFlags["async"])+len(job.BeamFlags["dry_run"])+len(job.BeamFlags["template_location"]) == 0 {
+	flags := job.BeamFlags
+	if !local && len(flags["async"])+len(flags["dry_run"])+len(flags["template_location"]) == 0 {
 		log.Info("following the job: an interrupt leaves it running, and --async does not wait")
 	}
 	hideStatus := screen.showStatus(running)

@@ -48,7 +48,8 @@ func hideRows(coders map[string]*pipepb.Coder) {
 		if coder.GetSpec().GetUrn() == "beam:coder:row:v1" {
 			coders[id+"_row"] = coder
 			coders[id] = &pipepb.Coder{
-				Spec: &pipepb.FunctionSpec{Urn: "beam:coder:length_prefix:v1"}, ComponentCoderIds: []string{id + "_row"},
+				Spec:              &pipepb.FunctionSpec{Urn: "beam:coder:length_prefix:v1"},
+				ComponentCoderIds: []string{id + "_row"},
 			}
 		}
 	}

@@ -38,7 +38,8 @@ func (m *jobMessages) shorten(message *jobpb.JobMessage) {
 	text := message.GetMessageText()
 	if message.GetImportance() == jobpb.JobMessage_JOB_MESSAGE_ERROR {
 		// Prism can find itself stuck on a failed bundle before it finds the failure.
-		if first, failed := firstErrors.LoadAndDelete(m.worker); failed && strings.Contains(text, "nothing in progress") {
+		first, failed := firstErrors.LoadAndDelete(m.worker)
+		if failed && strings.Contains(text, "nothing in progress") {
 			text = fmt.Sprint(first)
 			message.MessageText = text
 		}

@@ -20,7 +20,8 @@ func (silent) RecvMsg(any) error { return nil }
 
 func TestAFailureIsNotLostWhenPrismReportsBeingStuck(t *testing.T) {
 	worker := &workerAnswers{silent{}, "job-001[shop]_go"}
-	failure := "process bundle failed for instruction inst014: a long plan\n" + Failure(errors.New("it is gone")).Error()
+	failure := "process bundle failed for instruction inst014: a long plan\n" +
+		Failure(errors.New("it is gone")).Error()
 	testenv.Check(t, worker.SendMsg(&fnpb.InstructionResponse{Error: failure}))
 
 	const stuck = "nothing in progress and no refreshes with non zero pending elements: 1"

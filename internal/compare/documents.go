@@ -14,8 +14,8 @@ import (
 	"github.com/spanbeam/spanbeam/internal/settings"
 )
 
-// HasMaskedKey reports whether a job hashes a key column of a table. Then a document does not tell which row to look for
-// in Spanner.
+// HasMaskedKey reports whether a job hashes a key column of a table. Then a document does not tell which row to
+// look for in Spanner.
 func HasMaskedKey(job settings.Job, table changestreams.Table) bool {
 	return slices.ContainsFunc(table.Keys, func(c changestreams.ColumnType) bool {
 		return job.Sink.Layout.Table(table.Name).MaskOf(c.Name) != ""

@@ -147,8 +147,8 @@ func judge(t *mirror.Table, s *Suspect, document *bsondoc.Row, oldest time.Time)
 	return verdict{}
 }
 
-// matters reports whether readers may notice a stored row. They may see one whose _sync was damaged, and an embedded one
-// that is hidden hides its document.
+// matters reports whether readers may notice a stored row. They may see one whose _sync was damaged, and an
+// embedded one that is hidden hides its document.
 func matters(t *mirror.Table, row *bsondoc.Row, now time.Time) bool {
 	if t.Embedding != nil {
 		return row.Whole() || row.Hidden()

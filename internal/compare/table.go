@@ -114,7 +114,9 @@ func (t *Table) NextRows(
 const rowOverhead = 1 << 10
 
 // shape calls take for each row that the job would pass to its sink.
-func (t *Table) shape(ctx context.Context, rows []changestreams.Change, take func(row, shaped *changestreams.Change)) error {
+func (t *Table) shape(
+	ctx context.Context, rows []changestreams.Change, take func(row, shaped *changestreams.Change),
+) error {
 	shaper, err := shaping.New(ctx, t.job)
 	for i := 0; i < len(rows) && err == nil; i++ {
 		rows[i].TransactionTag = t.Policy.Tag()

@@ -22,9 +22,10 @@ func TestMain(m *testing.M) {
 }
 
 func TestAnAddressSortsAsItsKeyAndGivesItBack(t *testing.T) {
-	job := settings.Job{Sink: settings.Sink{Layout: documents.Layout{Mode: documents.Mirror, Tables: map[string]documents.Table{
+	var job settings.Job
+	job.Sink.Layout.Tables = map[string]documents.Table{
 		"l0": {Embed: map[string]string{"one": "l1"}}, "L1": {Embed: map[string]string{"two": "L2"}},
-	}}}}
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		family := mergetest.DrawFamily(t)
 		table := NewTable(job, SchemasOf(family.Tables), family.Tables[2])
@@ -34,7 +35,8 @@ func TestAnAddressSortsAsItsKeyAndGivesItBack(t *testing.T) {
 			if key, isKey := table.KeyAt(address); !fits || !isKey || !slices.Equal(key, row.Key) {
 				t.Fatalf("the key %v comes back as %v", row.Key, key)
 			}
-			if last.ID.Equal(address.ID) && last.Path[0].Key+last.Path[1].Key >= address.Path[0].Key+address.Path[1].Key {
+			if last.ID.Equal(address.ID) &&
+				last.Path[0].Key+last.Path[1].Key >= address.Path[0].Key+address.Path[1].Key {
 				t.Fatalf("the key %v sorts too early", row.Key)
 			}
 			last = address

@@ -34,9 +34,10 @@ type Table struct {
 func NewTable(job settings.Job, schemas Schemas, schema changestreams.Table) Table {
 	layout := job.Sink.Layout
 	t := Table{
-		Name: schema.Name, TTL: TTLOf(job, schema), Horizon: cmp.Or(layout.ReplayHorizon, documents.DefaultReplayHorizon),
-		Style:  bsondoc.Style{ExactTimestamps: layout.ExactTimestamps, Dates: layout.Dates == documents.DatesAsDates},
-		Arrays: arraysOf(layout, schema.Name), KeepFields: layout.Table(schema.Name).KeepFields, keys: schema.Keys,
+		Name: schema.Name, TTL: TTLOf(job, schema),
+		Horizon: cmp.Or(layout.ReplayHorizon, documents.DefaultReplayHorizon),
+		Style:   bsondoc.Style{ExactTimestamps: layout.ExactTimestamps, Dates: layout.Dates == documents.DatesAsDates},
+		Arrays:  arraysOf(layout, schema.Name), KeepFields: layout.Table(schema.Name).KeepFields, keys: schema.Keys,
 	}
 	if parent, _ := layout.EmbeddedIn(schema.Name); parent != "" {
 		t.TTL, t.Embedding = documents.Never(), embeddingOf(job, schemas, schema)

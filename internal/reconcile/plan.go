@@ -207,7 +207,8 @@ func (p *planner) adopt(table changestreams.Table) {
 	if exists && (keptBefore || p.Job.RewriteLog) && !p.Job.IsMirror() {
 		for _, column := range p.watched().Values {
 			if !p.Job.Shape.KeepsColumn(table.Name, column.Name) {
-				assumed.Former = append(assumed.Former, Column{Name: column.Name, Type: column.Type, Field: column.Name})
+				assumed.Former = append(assumed.Former,
+					Column{Name: column.Name, Type: column.Type, Field: column.Name})
 			}
 		}
 	}

@@ -124,7 +124,7 @@ type Rewrite struct {
 	Restamp bool `bson:"restamp"`
 	// Remove are the fields that they lose.
 	Remove []string `bson:"remove"`
-	// Mask are the columns whose values get the job's mask. A mirror's documents that have one in their _id are removed.
+	// Mask are the columns whose values get the job's mask. A mirror's document with one in its _id is removed.
 	Mask []Column `bson:"mask,omitempty"`
 	// Tidy gives a mirror's documents just the arrays of embedded rows that they have today.
 	Tidy bool `bson:"tidy,omitempty"`

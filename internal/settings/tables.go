@@ -65,7 +65,8 @@ func (j Job) validateTables() error {
 		}
 		if len(layout.Tables[name].Embed) > 0 && j.HasSteps && layout.TTL.For(name, nil).Expires() {
 			return &documents.TableError{Table: name, Key: "embed", Err: errors.New(
-				"a document that expired and comes back has its embedded rows read again, which would skip the job's steps")}
+				"a document that expired and comes back has its embedded rows read again, " +
+					"which would skip the job's steps")}
 		}
 	}
 	if err := secrets.Validate(j.MaskKey); err != nil {

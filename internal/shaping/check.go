@@ -59,7 +59,7 @@ func columnOf(stream dao.StreamInfo, table changestreams.Table, name string) (ch
 		err = fmt.Errorf("no stream reports the generated column %s: use the columns that it is made of", name)
 	} else if slices.ContainsFunc(table.Unwatched, isIt) {
 		err = fmt.Errorf("the stream does not watch column %s: add it to the columns of %s, with "+
-			"ALTER CHANGE STREAM %s SET FOR ...", name, table.Name, stream.Name)
+			"ALTER CHANGE STREAM %s SET FOR and its whole list", name, table.Name, stream.Name)
 	}
 	return changestreams.ColumnType{}, err
 }

@@ -67,7 +67,8 @@ func TestCodersCarryEveryField(t *testing.T) {
 
 func TestNothingOfOursCrossesAStageAsARow(t *testing.T) {
 	p, s := beam.NewPipelineWithRoot()
-	job := settings.Job{Read: settings.Read{Lanes: 2}, Sink: settings.Sink{Layout: documents.Layout{Mode: documents.Mirror}}}
+	job := settings.Job{Read: settings.Read{Lanes: 2}}
+	job.Sink.Layout.Mode = documents.Mirror
 	testenv.Must(Replicate(s, job, nil))
 	stream := Read(s, job)
 	OrderByKey(s, stream, []beam.PCollection{Changes(s, stream.Lanes()[0])})
@@ -78,7 +79,8 @@ func TestNothingOfOursCrossesAStageAsARow(t *testing.T) {
 	model := testenv.Must(graphx.Marshal(edges, &graphx.Options{Environment: &pipepb.Environment{}})).GetComponents()
 	for id, coder := range model.GetCoders() {
 		if coder.GetSpec().GetUrn() == "beam:coder:row:v1" {
-			t.Errorf("a type has no coder: %v", testenv.Must(graphx.NewCoderUnmarshaller(model.GetCoders()).Coder(id)).T)
+			t.Errorf("a type has no coder: %v",
+				testenv.Must(graphx.NewCoderUnmarshaller(model.GetCoders()).Coder(id)).T)
 		}
 	}
 }

@@ -105,6 +105,7 @@ func (o *openBatch) send(emit func(beam.EventTime, int, encodedBatch)) {
 		plain = binary.BigEndian.AppendUint32(plain, uint32(entry.offset))
 	}
 	plain = binary.BigEndian.AppendUint32(plain, uint32(len(o.writer.Bytes())))
+	//nolint:staticcheck // its successor, MinLZ, takes no block over 8 MiB, and one record can be larger
 	o.compressed = s2.Encode(o.compressed, plain)
 	batch := encodedBatch{Items: append([]byte{batchVersion}, o.compressed...), Nanos: o.index[0].commitNanos}
 	o.writer.Reset()

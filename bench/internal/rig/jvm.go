@@ -42,7 +42,8 @@ func classPath(ctx context.Context, pom string) (string, error) {
 		fmt.Fprintf(os.Stderr, "fetching the jars of %s into %s\n", pom, repository)
 		// Everything is in Maven Central, whatever other repositories the dependencies name.
 		err := runTool(ctx, "mvn", "-B", "-q", "--ignore-transitive-repositories", "-f", pom,
-			"-Dmaven.repo.local="+repository, "enforcer:enforce", "dependency:build-classpath", "-Dmdep.outputFile="+list)
+			"-Dmaven.repo.local="+repository, "enforcer:enforce", "dependency:build-classpath",
+			"-Dmdep.outputFile="+list)
 		if err != nil {
 			return "", err
 		}

@@ -113,7 +113,8 @@ func (r Runner) WorkerArchitecture() string {
 // Dataflow gives them the program alone.
 func (r Runner) UnstagedFile(uri string) string {
 	option := fileInURI.FindStringSubmatch(uri)
-	if option == nil || r.Name != Dataflow || r.Flag("sdk_container_image")+r.Flag("worker_harness_container_image") != "" {
+	if option == nil || r.Name != Dataflow ||
+		r.Flag("sdk_container_image")+r.Flag("worker_harness_container_image") != "" {
 		return ""
 	}
 	return option[1]

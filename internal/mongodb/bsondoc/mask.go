@@ -45,7 +45,8 @@ func MaskLog(document bson.Raw, masks Masks) bson.Raw {
 	for name, value := range Elements(document) {
 		if name == fieldMasked {
 			continue
-		} else if name != FieldKeys && name != fieldNew && name != fieldOld || value.Type != bsoncore.TypeEmbeddedDocument {
+		} else if name != FieldKeys && name != fieldNew && name != fieldOld ||
+			value.Type != bsoncore.TypeEmbeddedDocument {
 			dst = bsoncore.AppendValueElement(dst, name, value)
 			continue
 		}

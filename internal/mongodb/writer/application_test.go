@@ -76,7 +76,8 @@ func TestTheViewPagesByIndex(t *testing.T) {
 	s.Learn([]cs.Table{{Name: "T", Keys: parents.Keys, Values: []cs.ColumnType{{Name: "a"}}}}, nil)
 	f.store(s, inserts(500)...)
 	for _, field := range []string{"_id", "a"} {
-		find := bson.D{{Key: "find", Value: "T_live"}, {Key: "sort", Value: bson.M{field: -1}}, {Key: "limit", Value: 5}}
+		find := bson.D{{Key: "find", Value: "T_live"}, {Key: "sort", Value: bson.M{field: -1}}}
+		find = append(find, mongodb.Field("limit", 5)...)
 		plan, err := f.db.RunCommand(f.ctx, mongodb.Field("explain", find)).Raw()
 		testenv.Check(t, err)
 		equal(t, plan.Lookup("executionStats", "totalDocsExamined").AsInt64(), 5)
@@ -87,10 +88,12 @@ func TestTheLiveFilterServesWhatNoViewAllows(t *testing.T) {
 	f := parallel(t)
 	place := func(id int) cs.Change {
 		return cs.Build(cs.Insert, "T").At(at(1)).Key(text("Shop", "s"), num("Id", id)).
-			New(text("name", "corner shop"), cs.Col("at", cs.JSON(`{"type": "Point", "coordinates": [1.5, 2.5]}`))).Change()
+			New(text("name", "corner shop"), cs.Col("at", cs.JSON(`{"type": "Point", "coordinates": [1.5, 2.5]}`))).
+			Change()
 	}
 	testenv.Check(t, f.prepare(mirrorSink))
-	f.run(`{"createIndexes": "T", "indexes": [{"name": "t", "key": {"name": "text"}}, {"name": "g", "key": {"at": "2dsphere"}}]}`)
+	f.run(`{"createIndexes": "T",
+		"indexes": [{"name": "t", "key": {"name": "text"}}, {"name": "g", "key": {"at": "2dsphere"}}]}`)
 	events, err := f.db.Collection("T").Watch(f.ctx, mongo.Pipeline{mongodb.Field("$match", documents.LiveEvents())},
 		options.ChangeStream().SetFullDocument(options.UpdateLookup))
 	testenv.Check(t, err)

@@ -35,7 +35,8 @@ type Purged struct {
 	Foreign int64
 	// HasArrays says that some document that was looked at has embedded rows.
 	HasArrays bool
-	// HasOtherNames and HasMaskedKeys say that a document which is left has its key in a form that was not searched for.
+	// HasOtherNames and HasMaskedKeys say that a document which is left has its key in a form that was not
+	// searched for.
 	HasOtherNames, HasMaskedKeys bool
 }
 

@@ -89,7 +89,9 @@ func (l Letters) entryOf(ctx context.Context, letter state.DeadLetter) (e *entry
 }
 
 // mask masks what was stored before its column had a mask. It needs the mask key only then.
-func (l Letters) mask(ctx context.Context, record reconcile.Table, c changestreams.Change) (changestreams.Change, error) {
+func (l Letters) mask(
+	ctx context.Context, record reconcile.Table, c changestreams.Change,
+) (changestreams.Change, error) {
 	wanted, applied := l.sink.job.Sink.Layout.Table(c.Table), record.Applied
 	for _, column := range slices.Concat(applied.Keys, applied.Values, applied.Former) {
 		isPlain := func(v changestreams.Value) bool { return !v.IsAbsent() && !v.IsNull() && !v.IsMasked() }

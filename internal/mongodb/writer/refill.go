@@ -81,9 +81,10 @@ func (s *Sink) readEmbedded(ctx context.Context, rows []rowUpdate) (entries []*e
 	}
 	policy := mirror.Policy{Insert: s.job.Shape.KeepsModType(changestreams.Insert), Update: true}
 	for _, schema := range s.schemas.embeddedIn(root.Name) {
-		page, err := settings.FromSpanner(ctx, s.job, func(d *dao.ChangeStreamDao, ctx context.Context) (dao.Page, error) {
-			return d.ReadUnder(ctx, schema, prefixes, time.Time{}, refillBytes)
-		})
+		page, err := settings.FromSpanner(ctx, s.job,
+			func(d *dao.ChangeStreamDao, ctx context.Context) (dao.Page, error) {
+				return d.ReadUnder(ctx, schema, prefixes, time.Time{}, refillBytes)
+			})
 		if err != nil {
 			return nil, err
 		} else if !page.Last {

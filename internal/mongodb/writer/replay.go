@@ -58,7 +58,8 @@ func Replay(
 func replay(ctx context.Context, db *mongodb.Database, given settings.Job, letters []state.DeadLetter) (int, error) {
 	job := settings.Job{Sink: letters[0].Sink, MaskKey: given.MaskKey, Process: given.Process, Interactive: true}
 	if source := given.Read.Source; source.Database != "" && source.Stream != "" &&
-		strings.EqualFold(string(changestreams.NewSource(source.Database, source.Stream)), string(letters[0].Change.Source)) {
+		strings.EqualFold(string(changestreams.NewSource(source.Database, source.Stream)),
+			string(letters[0].Change.Source)) {
 		job.Read.Source = source
 	}
 	if err := job.Sink.Validate(); err != nil {

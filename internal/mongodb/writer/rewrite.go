@@ -75,7 +75,8 @@ func (s *Sink) rewriteTask(
 		var mask changestreams.Mask
 		mask, err = s.job.Mask(ctx, kind)
 		task.masks[column.Field] = bsondoc.ColumnMask{Mask: mask, Type: column.Type}
-		if slices.ContainsFunc(record.Applied.Keys, func(key reconcile.Column) bool { return key.Name == column.Name }) {
+		if slices.ContainsFunc(record.Applied.Keys,
+			func(key reconcile.Column) bool { return key.Name == column.Name }) {
 			task.maskedKeys = append(task.maskedKeys, column.Name)
 		}
 	}

@@ -26,7 +26,8 @@ func (mirrorForm) rewritePage(ctx context.Context, p *Pass, after []byte, limit 
 		switch {
 		case sync.Type == 0 || len(p.tasks) == 0:
 			continue
-		case slices.ContainsFunc(p.tasks, func(t rewriteTask) bool { return bsondoc.HasPlainKey(row.ID, t.maskedKeys) }):
+		case slices.ContainsFunc(p.tasks,
+			func(t rewriteTask) bool { return bsondoc.HasPlainKey(row.ID, t.maskedKeys) }):
 			plainKeys = append(plainKeys, row.ID)
 			continue
 		case !row.HasArrays() && (row.IsBlank() || row.IsTombstone()):

@@ -26,8 +26,12 @@ var Ascending = map[cs.Type][]cs.Value{
 		cs.Numeric("-10"), cs.Numeric("-9.5"), cs.Numeric("-9"), cs.Numeric("0"), cs.Numeric("0.5"), cs.Numeric("9"),
 		cs.Numeric("9.05"), cs.Numeric("10"),
 	},
-	cs.TypeString: {cs.String(""), cs.String("$a"), cs.String("a"), cs.String("a\x00"), cs.String("ab"), cs.String("é")},
-	cs.TypeBytes:  {cs.Bytes(nil), cs.Bytes([]byte{0}), cs.Bytes([]byte{0, 1}), cs.Bytes([]byte{1}), cs.Bytes([]byte{255})},
+	cs.TypeString: {
+		cs.String(""), cs.String("$a"), cs.String("a"), cs.String("a\x00"), cs.String("ab"), cs.String("é"),
+	},
+	cs.TypeBytes: {
+		cs.Bytes(nil), cs.Bytes([]byte{0}), cs.Bytes([]byte{0, 1}), cs.Bytes([]byte{1}), cs.Bytes([]byte{255}),
+	},
 	cs.TypeDate: {
 		cs.Date(civil.Date{Year: 1, Month: 1, Day: 1}), cs.Date(civil.Date{Year: 2027, Month: 2, Day: 3}),
 		cs.Date(civil.Date{Year: 2027, Month: 11, Day: 1}),
@@ -117,7 +121,8 @@ func drawTables(t *rapid.T) (tables []cs.Table) {
 		for range rapid.IntRange(1, 2).Draw(t, "key columns") {
 			// The names descend, so that their order is not the key's.
 			table.Keys = append(slices.Clip(table.Keys), cs.ColumnType{
-				Name: fmt.Sprint("k", 9-len(table.Keys)), Type: rapid.SampledFrom(types).Draw(t, "type"), IsPrimaryKey: true,
+				Name: fmt.Sprint("k", 9-len(table.Keys)), Type: rapid.SampledFrom(types).Draw(t, "type"),
+				IsPrimaryKey: true,
 			})
 			table.Descending = append(slices.Clip(table.Descending), rapid.Bool().Draw(t, "descending"))
 			table.NullsLast = append(slices.Clip(table.NullsLast), rapid.Bool().Draw(t, "nulls last"))
