@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"cloud.google.com/go/spanner"
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -138,6 +139,11 @@ var symptoms = map[string]struct {
 	}},
 	"HiddenKeys": {shows: func(s stage) bool {
 		return s.selectAll("SELECT * FROM information_schema.index_columns") == nil
+	}},
+	"LaggingReplica": {shows: func(s stage) bool {
+		stale := s.client.Single().WithTimestampBound(spanner.MinReadTimestamp(s.whole.start))
+		rowTexts(s.t, stale.Query(s.t.Context(), spanner.NewStatement("SELECT 1")))
+		return testenv.Must(stale.Timestamp()).Before(s.whole.end)
 	}},
 	"ClockSkew": {shows: func(s stage) bool { return time.Until(s.Commit()) > time.Second }},
 }
