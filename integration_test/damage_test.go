@@ -27,8 +27,9 @@ func TestADroppedCollectionIsCopiedAgain(t *testing.T) {
 	run.await("the rows", s.shows("T", bothRows))
 }
 
+// With five lanes some have no partition, and so have read to the end of a window that outlasts the test.
 func TestARunningJobGoesBackWithARestoredTarget(t *testing.T) {
-	for _, job := range []string{"--runner prism --lanes 2", "--runner direct"} {
+	for _, job := range []string{"--runner prism --lanes 5 --window 20m", "--runner direct"} {
 		t.Run(job, func(t *testing.T) {
 			s := onEmulator(t)
 			run := s.start("--ttl 1h", job)

@@ -41,6 +41,9 @@ const (
 	// orderedTurnBytes is less, since an ordering holds two turns.
 	orderedTurnBytes = 16 << 20
 	behindAfter      = 5 * time.Second
+	// maxLead is how far a watermark may be ahead of the clock. A lane with no partition has read to its window's end,
+	// but if the job goes back, no position is saved until the other lanes have reached that lane's watermark.
+	maxLead = 3 * longTurn
 )
 
 // laneFn is the splittable DoFn that reads one lane.
@@ -101,11 +104,12 @@ func (fn *laneFn) turn(ctx context.Context, t *beamcompat.Tracker, p plan, out l
 		progress.ShiftedTo = at.ToTime()
 	}
 	out.progress(at, progress)
-	fn.AdvanceWatermark(progress.Status.Time)
+	now := open.spanner.SpannerTime(time.Now())
+	fn.AdvanceWatermark(slices.MinFunc([]time.Time{progress.Status.Time, now.Add(maxLead)}, time.Time.Compare))
 	if restartedAt := open.plan.RestartedAt; !restartedAt.IsZero() {
 		// Records that are read again are older than the watermark, and take its time. It must move on, or no position
 		// would be saved meanwhile; at half speed, commit times overtake it in the end.
-		fn.AdvanceWatermark(restartedAt.Add(open.spanner.SpannerTime(time.Now()).Sub(restartedAt) / 2))
+		fn.AdvanceWatermark(restartedAt.Add(now.Sub(restartedAt) / 2))
 	}
 	if restarted != nil {
 		t.Attach(func() []byte { return checkpointOf(open.plan.goBack(*restarted), nil) })
@@ -136,8 +140,7 @@ func (fn *laneFn) resume(ctx context.Context, p plan, checkpoint []byte) (*openL
 }
 
 // ownPlanMark starts the checkpoint of a lane that has gone back, and so has a plan of its own. A bare checkpoint
-// starts
-// with its version.
+// starts with its version.
 const ownPlanMark = 0x80
 
 func checkpointOf(p plan, lane []byte) []byte {
