@@ -104,8 +104,9 @@ type Division struct {
 	Added    []Range
 }
 
-// Divided has the lane go on with the first piece.
-func (l *Lane) Divided(d Division) { l.emit(d.Task, d.Narrowed) }
+// Divided has the lane go on with the first piece. It returns the progress to save, since any from before the
+// division no longer fits the range.
+func (l *Lane) Divided(d Division) Progress { return l.emit(d.Task, d.Narrowed) }
 
 // Keep saves a division of one of [Lane.WholeTables] in the lane itself. It reports false if the table's ranges are no
 // longer those that were divided.

@@ -129,12 +129,16 @@ func (b *backfillTurn) emit(ctx context.Context, step controller.Step) {
 	for _, row := range step.Rows {
 		b.emitRow(at, row)
 	}
-	// A range's progress takes in all that came before it.
-	b.progress = slices.DeleteFunc(b.progress, func(p backfill.Progress) bool {
-		return p.Index == progress.Index && p.Copy == progress.Copy && p.Table == progress.Table
-	})
-	b.progress, b.readTime = append(b.progress, progress), later(b.readTime, step.Page.ReadTime)
+	b.note(progress)
+	b.readTime = later(b.readTime, step.Page.ReadTime)
 	b.Job.Process.Telemetry().Backfilled.AddFor(ctx, step.Task.Table.Name, int64(step.Page.Rows))
+}
+
+// note keeps only the latest progress of a range, which takes in all that came before it.
+func (b *backfillTurn) note(progress backfill.Progress) {
+	b.progress = append(slices.DeleteFunc(b.progress, func(p backfill.Progress) bool {
+		return p.Index == progress.Index && p.Copy == progress.Copy && p.Table == progress.Table
+	}), progress)
 }
 
 func (b *backfillTurn) divide(ctx context.Context, d backfill.Division) (err error) {
@@ -151,7 +155,7 @@ func (b *backfillTurn) divide(ctx context.Context, d backfill.Division) (err err
 	}
 	claimed := b.change(func() {
 		if b.Job.Sink.Keeps || b.lane.Keep(d) {
-			b.lane.Divided(d)
+			b.note(b.lane.Divided(d))
 		}
 	})
 	if claimed {
