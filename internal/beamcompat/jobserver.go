@@ -11,6 +11,7 @@ import (
 	"github.com/apache/beam/sdks/v2/go/pkg/beam"
 	jobpb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/jobmanagement_v1"
 	pipepb "github.com/apache/beam/sdks/v2/go/pkg/beam/model/pipeline_v1"
+	"github.com/apache/beam/sdks/v2/go/pkg/beam/options/jobopts"
 	"github.com/apache/beam/sdks/v2/go/pkg/beam/util/grpcx"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -37,16 +38,19 @@ func init() {
 // intercept returns a connection that passes its calls to inner. An open connection takes no interceptors, and inner
 // may come from a dialer of the user's own.
 func intercept(inner *grpc.ClientConn) (*grpc.ClientConn, error) {
-	s := &submission{inner: inner}
+	open, closed := context.WithCancel(context.Background())
+	s := &submission{inner: inner, open: open}
 	outer, err := grpc.NewClient("passthrough:///never-dialed", grpc.WithUnaryInterceptor(s.call),
 		grpc.WithStreamInterceptor(s.stream), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
+		closed()
 		_ = inner.Close()
 		return nil, err
 	}
 	go func() {
 		// It stays idle until it is closed.
 		outer.WaitForStateChange(context.Background(), connectivity.Idle)
+		closed()
 		_ = inner.Close()
 	}()
 	return outer, nil
@@ -54,7 +58,9 @@ func intercept(inner *grpc.ClientConn) (*grpc.ClientConn, error) {
 
 // submission is one connection of the SDK, which makes one for each job.
 type submission struct {
-	inner  *grpc.ClientConn
+	inner *grpc.ClientConn
+	// open is done once the connection is closed, which the SDK does when the job has ended.
+	open   context.Context
 	isOurs bool
 	// worker is the id that Prism gives the job's worker.
 	worker string
@@ -93,6 +99,9 @@ func (s *submission) adapt(ctx context.Context, request *jobpb.PrepareJobRequest
 		adaptToPrism(request)
 	case slices.ContainsFunc(offered.GetOptions(), isFlinks):
 		adaptToFlink(request)
+		if jobopts.IsLoopback() {
+			return serveLoopback(s.open, request.GetPipeline().GetComponents().GetEnvironments()["go"])
+		}
 	}
 	return nil
 }
