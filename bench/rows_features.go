@@ -15,8 +15,8 @@ func featureGroups(z size) []group {
 }
 
 func auditRow(z size) row {
-	// watch covers some twenty of the audit's pages.
-	const watch = 10 * time.Second
+	// watch covers many of the audit's pages, and one look at the catalog.
+	const watch = 30 * time.Second
 	table := storedRows(z.of(100_000))
 	return row{
 		name: "audit", title: "Audit of an equal mirror of " + report.Count(table.Preloaded) + " rows",

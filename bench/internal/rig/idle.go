@@ -12,8 +12,8 @@ import (
 	"github.com/spanbeam/spanbeam/bench/internal/workload"
 )
 
-// idleSettling lets a job start and catch up.
-const idleSettling = 5 * time.Second
+// idleSettling lets a job start, catch up, and take its first look at the catalog, which its audit waits for.
+const idleSettling = 32 * time.Second
 
 // idle copies a table, starts the same job again with no end, and measures it while nothing changes.
 func (r *Rig) idle(ctx context.Context, subject Subject, profile string) (Sample, error) {
